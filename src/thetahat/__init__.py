@@ -1,0 +1,1 @@
+"""Maximum likelihood that shows its work."""

@@ -1,0 +1,34 @@
+"""Every way in which thetahat declines to answer."""
+
+from collections.abc import Mapping
+
+
+class ThetahatError(Exception):
+    """Base of all of thetahat's errors."""
+
+
+class ModelError(ThetahatError):
+    """The model text, or an option that goes with it, is wrong."""
+
+
+class DataError(ThetahatError):
+    """The data cannot be read, or cannot have come from the model."""
+
+
+class NoMaximumError(ThetahatError):
+    """The likelihood keeps rising as some estimates run off to infinity.
+
+    `limit` maps the estimates that do settle to their limits; it is None if none does.
+    """
+
+    def __init__(self, message: str, limit: Mapping[str, float] | None = None) -> None:
+        super().__init__(message)
+        self.limit = limit
+
+
+class NotIdentifiedError(ThetahatError):
+    """Many parameter values share the highest likelihood."""
+
+
+class ConvergenceError(ThetahatError):
+    """The solver stopped short of a maximum."""
