@@ -1,0 +1,49 @@
+"""The two kinds of column that a model sees: numbers and factors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from thetahat.arrays import Integers, Numbers
+
+Level = str | bool | int | float
+
+
+@dataclass(frozen=True)
+class Factor:
+    """Labels, held as positions in `levels`. The code -1 is missing, and a level may be unused."""
+
+    codes: Integers
+    levels: tuple[Level, ...]
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+
+Column = Numbers | Factor
+
+
+def as_level(value: object) -> Level:
+    """The plain Python value that stands for a label: 1.0 is the level 1, and a date is its text."""
+    if isinstance(value, np.number | np.bool_):
+        # A float32 goes through its shortest text, so that 0.1 stays 0.1.
+        value = float(str(value)) if isinstance(value, np.floating) else value.item()
+    if isinstance(value, float):
+        return int(value) if value.is_integer() and abs(value) < 2**63 else value
+    return value if isinstance(value, int) else str(value)
+
+
+def sorted_factor(codes: Integers, labels: Sequence[Level | None]) -> Factor:
+    """The factor whose rows are `labels[codes]`. Equal labels merge, None is missing, and numbers precede text."""
+    levels = sorted({label for label in labels if label is not None}, key=lambda label: (isinstance(label, str), label))
+    position = {level: code for code, level in enumerate(levels)}
+    recoded = np.array([*(-1 if label is None else position[label] for label in labels), -1], dtype=np.int32)
+    return Factor(recoded[codes], tuple(levels))
+
+
+def factor_of_numbers(values: Numbers) -> Factor:
+    """Each distinct number as a level."""
+    codes, distinct = pd.factorize(values.astype(values.dtype.newbyteorder("="), copy=False), sort=True)
+    return Factor(codes, tuple(as_level(value) for value in np.asarray(distinct)))

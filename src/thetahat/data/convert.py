@@ -1,0 +1,103 @@
+"""One column of NumPy, pandas, Arrow or plain Python, without a copy where the source allows."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from thetahat.data.columns import Factor, as_level, sorted_factor
+from thetahat.data.table import Stored
+from thetahat.data.text import Opaque, Text
+
+_DATES = ("dates or times", "Turn them into numbers, such as days since the start")
+_DURATIONS = ("durations", "Divide them by a unit, such as one day, to get numbers")
+_COMPOUND = ("values that are neither real numbers nor text", "Give each row one number")
+_OPAQUE = {
+    **dict.fromkeys(("datetime64", "datetime", "date", "time", "period"), _DATES),
+    **dict.fromkeys(("timedelta64", "timedelta"), _DURATIONS),
+    **dict.fromkeys(("complex", "interval"), _COMPOUND),
+}
+
+
+def from_numpy(values: NDArray[Any]) -> Stored:
+    if isinstance(values, np.ma.MaskedArray):
+        if not np.ma.is_masked(values):
+            return from_numpy(values.data)
+        if values.dtype.kind in "fiub":
+            return np.where(values.mask, np.nan, values.data.astype(np.float64))
+        return _from_objects(np.where(values.mask, np.array(None), values.data.astype(object)))
+    if values.dtype.kind in "fiub":
+        return np.asarray(values)
+    if values.dtype.kind in "US":
+        return from_arrow(pa.array(values))
+    return _from_objects(values if values.dtype.kind in "OMm" else values.astype(object))
+
+
+def from_sequence(values: Sequence[object]) -> Stored:
+    # Left to itself, NumPy would turn [1, "a", nan] into three strings.
+    return _from_objects(np.fromiter(values, dtype=object, count=len(values)))
+
+
+def from_pandas(series: "pd.Series[Any]") -> Stored:
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype):
+        return from_numpy(np.asarray(series.values))
+    values = series.array
+    if isinstance(values, pd.Categorical):
+        return Factor(values.codes, tuple(map(as_level, values.categories.tolist())))
+    if isinstance(dtype, pd.ArrowDtype | pd.StringDtype) or dtype.kind in "fiub":
+        return from_numpy(np.asarray(values)) if isinstance(dtype, pd.SparseDtype) else from_arrow(pa.array(values))
+    return _from_objects(series.to_numpy(dtype=object))
+
+
+def from_arrow(values: Any, *, declared_order: bool = True) -> Stored:
+    """An Arrow array. A dictionary is a factor, in its own order if `declared_order` and else sorted."""
+    if isinstance(values, pa.ChunkedArray):
+        values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+    kind, types = values.type, pa.types
+    if types.is_dictionary(kind):
+        labels = [None if pd.isna(label) else as_level(label) for label in values.dictionary.to_pylist()]
+        codes = pc.fill_null(values.indices.cast(pa.int32()), -1).to_numpy()
+        levels = tuple(dict.fromkeys(label for label in labels if label is not None))
+        return Factor(codes, levels) if declared_order and len(levels) == len(labels) else sorted_factor(codes, labels)
+    if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
+        values = values.cast(pa.large_string())
+        return Text(pc.fill_null(values, "") if values.null_count else values)
+    if types.is_decimal(kind):
+        values = values.cast(pa.string()).cast(pa.float64())  # Arrow's direct cast is not correctly rounded.
+    elif types.is_null(kind) or (types.is_boolean(kind) and values.null_count):
+        values = values.cast(pa.float64())
+    elif types.is_binary(kind) or types.is_large_binary(kind):
+        return from_sequence([cell and cell.decode(errors="backslashreplace") for cell in values.to_pylist()])
+    return from_numpy(values.to_numpy(zero_copy_only=False))
+
+
+def _from_objects(values: NDArray[Any]) -> Stored:
+    kind = pd.api.types.infer_dtype(values, skipna=True)
+    if kind == "string":
+        return from_arrow(pa.array(values, pa.large_string(), mask=pd.isna(values)))
+    if kind in _OPAQUE:
+        return Opaque(*_OPAQUE[kind], factor=lambda: _factor_of_objects(values))
+    missing = pd.isna(values)
+    if kind in ("boolean", "integer") and not missing.any():
+        exact = np.array(values.tolist())
+        return exact if exact.dtype.kind in "fiub" else exact.astype(np.float64)
+    if kind in ("boolean", "integer", "floating", "mixed-integer-float", "integer-na", "decimal", "empty"):
+        return np.where(missing, np.nan, values).astype(np.float64)
+    if any(isinstance(value, list | tuple | dict | np.ndarray) for value in values):
+        return Opaque(*_COMPOUND, factor=lambda: _factor_of_objects(values))
+    present = np.where(missing, np.array(""), values)
+    typed = np.array([float(value) if isinstance(value, Real | Decimal | np.bool_) else np.nan for value in present])
+    return Text(pa.array([str(as_level(value)) for value in present]), typed=typed)
+
+
+def _factor_of_objects(values: NDArray[Any]) -> Factor:
+    series = pd.Series(values).infer_objects()
+    codes, distinct = pd.factorize(series.astype(str).mask(series.isna()))
+    return sorted_factor(codes, list(distinct))

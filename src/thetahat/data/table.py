@@ -1,0 +1,104 @@
+"""The one view of the data that the rest of thetahat has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from thetahat.arrays import Numbers
+from thetahat.data.columns import Column, Factor, factor_of_numbers
+from thetahat.data.text import BadCellError, Opaque, Text
+from thetahat.errors import DataError
+
+Stored = Column | Text | Opaque
+
+
+class Table(ABC):
+    """Named columns of equal length, each converted when it is first asked for."""
+
+    names: tuple[str, ...]
+    from_file: bool = False
+    notes: tuple[str, ...] = ()  # sentences for the summary, on rows of a file that were not taken as data
+
+    def __init__(self, names: Iterable[object]) -> None:
+        self.names = tuple(map(str, names))
+        self._positions: dict[str, list[int]] = {}
+        for position, name in enumerate(self.names):
+            self._positions.setdefault(name, []).append(position)
+        self._loaded: dict[str, Stored] = {}
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def _load(self, position: int) -> Stored:
+        """The column at this position, as the source stores it."""
+
+    def place(self, row: int) -> str:
+        """Where the 0-based row is, in the user's terms."""
+        return f"row {row} (counting from 0)"
+
+    def column(self, name: str) -> Column:
+        """Numbers or a factor, by what the column holds."""
+        stored = self._stored(name)
+        if isinstance(stored, Opaque):
+            raise DataError(f"Column {name!r} holds {stored.kind}. {stored.mend}{_or_labels(name)}.")
+        try:
+            return stored.column() if isinstance(stored, Text) else stored
+        except BadCellError as bad:
+            raise self._explain(name, bad, _or_labels(name)) from None
+
+    def numbers(self, name: str) -> Numbers:
+        """The column as numbers; anything else in it is an error."""
+        stored = self._stored(name)
+        if isinstance(stored, Opaque):
+            raise DataError(f"Column {name!r} holds {stored.kind}. {stored.mend}.")
+        if isinstance(stored, Factor):
+            spelled = pa.array([*map(str, stored.levels), ""])
+            stored = Text(spelled.take(np.where(stored.codes < 0, len(stored.levels), stored.codes.astype(np.intp))))
+        try:
+            return stored.numbers() if isinstance(stored, Text) else stored
+        except BadCellError as bad:
+            raise self._explain(name, bad, "") from None
+
+    def factor(self, name: str) -> Factor:
+        """The column as labels, whatever it holds."""
+        stored = self._stored(name)
+        if isinstance(stored, Text | Opaque):
+            return stored.factor()
+        return stored if isinstance(stored, Factor) else factor_of_numbers(stored)
+
+    def _stored(self, name: str) -> Stored:
+        if name not in self._loaded:
+            positions = self._positions.get(name, [])
+            if not positions:
+                listed = ", ".join(map(repr, self.names[:20])) + (", ..." if len(self.names) > 20 else "")
+                raise DataError(f"There is no column {name!r}. The columns are {listed}.")
+            if len(positions) > 1:
+                raise DataError(f"{len(positions)} columns are named {name!r}. Rename all but one of them.")
+            self._loaded[name] = self._load(positions[0])
+        return self._loaded[name]
+
+    def _explain(self, name: str, bad: BadCellError, or_labels: str) -> DataError:
+        cell = bad.cell if len(bad.cell) <= 60 else bad.cell[:57] + "..."
+        problem = bad.problem.format(or_labels=or_labels)
+        return DataError(f"Column {name!r}, {self.place(bad.row)}: {cell!r} {problem}.")
+
+
+class ColumnTable(Table):
+    """A table over columns that are already clean."""
+
+    def __init__(self, columns: Mapping[str, Column]) -> None:
+        super().__init__(columns)
+        self._columns = list(columns.values())
+
+    def __len__(self) -> int:
+        return len(self._columns[0]) if self._columns else 0
+
+    def _load(self, position: int) -> Stored:
+        return self._columns[position]
+
+
+def _or_labels(name: str) -> str:
+    return f"; or write C({name if name.isidentifier() else f'`{name}`'}) to take the column as labels"

@@ -1,0 +1,162 @@
+"""A column of text, and the rules that make it numbers or labels."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow.compute as pc
+
+from thetahat.arrays import Floats, Integers, Mask, Numbers
+from thetahat.data.columns import Column, Factor, as_level, factor_of_numbers, sorted_factor
+from thetahat.data.numerals import Numerals, Strings, Tiebreak, matches, parse, plain_numbers
+from thetahat.data.spelling import DASHES, DATE, MISSING_LABELS, MISSING_NUMBERS
+
+_TRUTH = {"true": 1.0, "false": 0.0}
+_HAS_DIGIT = re.compile(r"\d")
+_FEW = 50  # distinct cells, up to which a Python loop is quicker than Arrow's set-up
+
+
+class BadCellError(Exception):
+    """A cell that cannot be read as asked. The table words the message, since it knows the name and the place."""
+
+    def __init__(self, row: int, cell: str, problem: str) -> None:
+        super().__init__(problem)
+        self.row, self.cell, self.problem = row, cell, problem
+
+
+def point_only(mark: str) -> str | None:
+    """With nothing else to go by, 1.234 is a fraction and 1,234 could be either."""
+    return "." if mark == "." else None
+
+
+@dataclass(frozen=True)
+class Text:
+    """Cells as text. In memory, text is a declared type; in a file, everything is text."""
+
+    cells: Strings
+    from_file: bool = False
+    decimal: str | None = None
+    tiebreak: Tiebreak = point_only
+    typed: Floats | None = None  # the value of each cell that was stored as a number, and NaN for the others
+
+    def column(self) -> Column:
+        """Numbers if most cells are numbers, else labels."""
+        if self.from_file and self._plain is not None:
+            return self._plain
+        if self._truths is not None:
+            return self._truths if self.from_file or self.typed is not None else self._labels()
+        if self._is_wordy():
+            return self._labels()
+        codes, distinct = self._encoded
+        if not self.from_file and self.typed is None and matches(distinct, r"-?\d*").all():
+            return self._labels()  # astype(str) is the usual way to declare that codes are labels
+        number, stray = np.isfinite(self._numerals.values), self._numerals.stray
+        if not stray.any() and number.any():
+            return self.numbers()
+        dates = matches(distinct, DATE)[codes]
+        if 2 * dates.sum() > stray.sum() + number.sum():
+            self._refuse(dates, "is a date or a time. Turn it into a number, such as days since the start{or_labels}")
+        by_rows = number.sum() >= stray.sum()
+        by_kinds = len(np.unique(codes[number])) > len(np.unique(codes[stray]))
+        return self.numbers() if by_rows or by_kinds else self._labels()
+
+    def numbers(self) -> Numbers:
+        """The cells as numbers, all of them."""
+        if self._plain is not None:
+            return self._plain
+        if self._truths is not None:
+            return self._truths
+        numerals = self._numerals
+        self._refuse(numerals.stray, "is not a number. Correct it, or leave it empty if it is missing{or_labels}")
+        self._refuse(
+            numerals.ambiguous,
+            "could have a decimal mark or a thousands separator. "
+            + (
+                'Name the decimal mark: --decimal "," or --decimal "." on the command line, '
+                'thetahat.read(path, decimal=",") in Python'
+                if self.from_file
+                else "Convert the column to numbers first"
+            ),
+        )
+        self._refuse(numerals.off_unit, "differs from other cells in its percent or currency sign. Write them alike")
+        return numerals.values
+
+    def factor(self) -> Factor:
+        """The cells as labels. Numbers are levels by value, unless they are codes that would lose digits."""
+        if (not self.from_file and self.typed is None) or self._is_wordy():
+            if self._truths is None or not self.from_file:
+                return self._labels()
+            return Factor(np.nan_to_num(self._truths, nan=-1).astype(np.int8), (False, True))
+        numerals = self._numerals
+        unclear = numerals.stray | numerals.ambiguous | numerals.off_unit
+        if unclear.any() or matches(self._encoded[1], r"0\d+|-?\d{16,}|(?i:none)").any():
+            return self._labels()
+        return factor_of_numbers(numerals.values)
+
+    def _labels(self) -> Factor:
+        codes, distinct = self._encoded
+        labels = distinct.to_pylist()
+        missing = frozenset({""})
+        if self.from_file:
+            missing = MISSING_LABELS if any("+" in label for label in labels) else MISSING_LABELS | DASHES
+        return sorted_factor(codes, [None if label in missing else as_level(label) for label in labels])
+
+    def _is_wordy(self) -> bool:
+        """A quick proof, for the usual factor, that no cell is a number and some cell is a word."""
+        words = self._few_words
+        return bool(words) and not any(_HAS_DIGIT.search(word) or "inf" in word for word in words.values())
+
+    def _refuse(self, bad: Mask, problem: str) -> None:
+        if bad.any():
+            row = int(bad.argmax())
+            raise BadCellError(row, self.cells[row].as_py(), problem)
+
+    @cached_property
+    def _encoded(self) -> tuple[Integers, Strings]:
+        """Each row's position among the distinct cells, and those cells. The rules then run once for each."""
+        encoded = pc.dictionary_encode(self.cells)
+        return encoded.indices.to_numpy(), encoded.dictionary
+
+    @cached_property
+    def _few_words(self) -> dict[int, str]:
+        """The distinct cells that are not missing, in lower case and by position; empty if there are many."""
+        distinct = self._encoded[1]
+        words = [word.strip().lower() for word in distinct.to_pylist()] if len(distinct) <= _FEW else []
+        return {position: word for position, word in enumerate(words) if word not in MISSING_NUMBERS}
+
+    @cached_property
+    def _truths(self) -> Numbers | None:
+        """The values, if the cells are TRUE and FALSE."""
+        if not self._few_words or any(word not in _TRUTH for word in self._few_words.values()):
+            return None
+        codes, distinct = self._encoded
+        values = np.full(len(distinct), np.nan)
+        values[list(self._few_words)] = [_TRUTH[word] for word in self._few_words.values()]
+        return values[codes] if np.isnan(values).any() else values.astype(bool)[codes]
+
+    @cached_property
+    def _plain(self) -> Floats | None:
+        return plain_numbers(self.cells, self.decimal) if self.typed is None else None
+
+    @cached_property
+    def _numerals(self) -> Numerals:
+        codes, distinct = self._encoded
+        distinct = pc.utf8_trim_whitespace(distinct)
+        known = np.zeros(len(codes), dtype=bool) if self.typed is None else ~np.isnan(self.typed)
+        if known.any():
+            # A stored number is no evidence of how the text cells are written.
+            distinct = pc.if_else(np.bincount(codes[~known], minlength=len(distinct)) > 0, distinct, "")
+        read = parse(distinct, self.decimal, self.tiebreak)
+        values = read.values[codes] if self.typed is None else np.where(known, self.typed, read.values[codes])
+        return Numerals(values, *(flags[codes] & ~known for flags in (read.stray, read.ambiguous, read.off_unit)))
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """Values that are neither numbers nor text, such as dates. They can only be labels."""
+
+    kind: str
+    mend: str
+    factor: Callable[[], Factor]
