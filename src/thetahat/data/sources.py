@@ -1,9 +1,34 @@
 """Choosing the reader for whatever was passed as data."""
 
-from collections.abc import Collection
+import bz2
+import glob
+import gzip
+import io
+import lzma
+import os
+import re
+import sys
+import zipfile
+import zlib
+from collections.abc import Callable, Collection
+from difflib import get_close_matches
+from itertools import takewhile
+from pathlib import Path
 
+from thetahat.data.file import File, read
+from thetahat.data.header import Wanted
 from thetahat.data.memory import memory_table
 from thetahat.data.table import Table
+from thetahat.errors import DataError
+
+_PARQUET = b"PAR1\x15"  # the fifth byte tells it from a header such as "PAR1,PAR2"
+_ZIP = b"PK\x03\x04"
+_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+_UNPACKERS: dict[bytes, Callable[[bytes], bytes]] = {
+    b"\x1f\x8b": gzip.decompress,
+    b"BZh91AY": bz2.decompress,
+    b"\xfd7zXZ": lzma.decompress,
+}
 
 
 def as_table(data: object, *, response: str, mentioned: Collection[str] = ()) -> Table:
@@ -14,4 +39,94 @@ def as_table(data: object, *, response: str, mentioned: Collection[str] = ()) ->
     """
     if isinstance(data, Table):
         return data
-    return memory_table(data, response)
+    if isinstance(data, str | os.PathLike):
+        data = read(data)
+    if not isinstance(data, File):
+        return memory_table(data, response)
+    try:
+        return _file_table(data, Wanted(response, mentioned))
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        raise DataError(f"Cannot read {data.name}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def _file_table(file: File, wanted: Wanted) -> Table:
+    if file.path == "-":
+        return _content_table(sys.stdin.buffer.read(), file, wanted)
+    path = Path(os.path.expanduser(file.path))  # noqa: PTH111 (Path.expanduser raises on Excel's "~$name.xlsx")
+    if path.is_dir():
+        return _parquet_table([found for found in path.rglob("*") if _is_part(found, path)], path, file)
+    if not path.exists():
+        # Only a path that names nothing is a pattern, so "data[1].csv" is an ordinary name.
+        root = Path(*takewhile(lambda part: not re.search(r"[*?[]", part), path.parts))
+        if root == path:
+            raise _not_found(path, file)
+        found = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207 (the pattern may be absolute)
+        return _parquet_table([part for part in found if part.is_file()], root, file)
+    if path.is_file() and _is_parquet(path):
+        return _parquet_table([path], path.parent, file)
+    return _content_table(path.read_bytes(), file, wanted)
+
+
+def _content_table(content: bytes, file: File, wanted: Wanted) -> Table:
+    """The kind of file is told by its first bytes, since standard input has no extension and others lie."""
+    content = next((unpack(content) for magic, unpack in _UNPACKERS.items() if content.startswith(magic)), content)
+    if content.startswith(_ZIP):
+        content = _unzip(content, file)
+    if not content or content.isspace():
+        raise DataError(f"{file.name} is empty.")
+    if content.startswith(_PARQUET):
+        from thetahat.data.parquet import parquet_in_memory
+
+        return parquet_in_memory(content, file.name)
+    if content.startswith((_ZIP, _OLD_EXCEL)):
+        from thetahat.data.workbook import workbook_table
+
+        return workbook_table(content, file, wanted)
+    from thetahat.data.delimited import delimited_table
+
+    return delimited_table(content, file, wanted)
+
+
+def _unzip(content: bytes, file: File) -> bytes:
+    """The one file in an archive. A workbook is an archive too, and stays whole."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        members = [member for member in archive.infolist() if not member.is_dir() and "__MACOSX" not in member.filename]
+        if {"[Content_Types].xml", "mimetype"}.intersection(archive.namelist()):
+            return content
+        if len(members) != 1 or members[0].flag_bits & 1:
+            raise DataError(f"{file.name} is an archive of several files, or is locked. Unpack it and name one file.")
+        return archive.read(members[0])
+
+
+def _parquet_table(paths: list[Path], root: Path, file: File) -> Table:
+    from thetahat.data.parquet import ParquetTable
+
+    if not paths:
+        raise DataError(f"There is no Parquet file in or matching {file.path!r}.")
+    for path in paths:
+        if not _is_parquet(path):
+            raise DataError(
+                f"{path} is not Parquet, and only Parquet is read from a folder or a pattern. "
+                'Name one file, or use a pattern such as "folder/*.parquet".'
+            )
+    return ParquetTable(sorted(paths), root)
+
+
+def _is_part(path: Path, root: Path) -> bool:
+    """Writers leave bookkeeping such as _SUCCESS and .crc files beside the data."""
+    return path.is_file() and not any(part.startswith(("_", ".")) for part in path.relative_to(root).parts)
+
+
+def _is_parquet(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return stream.read(len(_PARQUET)) == _PARQUET
+
+
+def _not_found(path: Path, file: File) -> DataError:
+    if "://" in file.path:
+        return DataError(f"{file.path!r} is an address. Download the file and give its path.")
+    neighbours = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
+    hints = [
+        f" Did you mean {str(path.with_name(name))!r}?" for name in get_close_matches(path.name, neighbours, 1, 0.7)
+    ]
+    return DataError(f"There is no file {file.path!r}.{''.join(hints)}")

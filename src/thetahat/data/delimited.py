@@ -1,0 +1,139 @@
+"""CSV, TSV and their kin. Arrow splits the cells, and every cell stays text until the model asks for it."""
+
+import csv
+import io
+from dataclasses import replace
+from typing import Any
+
+import chardet
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from thetahat.arrays import Integers
+from thetahat.data.dialect import Dialect, find_dialect, standard_form
+from thetahat.data.file import File, option
+from thetahat.data.footer import observations
+from thetahat.data.grid import Grid, GridTable
+from thetahat.data.header import Header, Wanted, column_names
+from thetahat.data.numerals import Strings, matches
+from thetahat.errors import DataError
+
+_BLOCK = 1 << 24  # bytes that Arrow splits at a time, and so the longest row
+
+
+def delimited_table(content: bytes, file: File, wanted: Wanted) -> GridTable:
+    text = _decode(content, file)
+    try:
+        dialect = find_dialect(text, file, wanted)
+        *above, body = text.split("\n", dialect.skip)
+        if len(above) < dialect.skip or not body or body.isspace():
+            raise DataError(f"{file.name} has no rows of data.")
+        dialect = _with_row_names(dialect, body)
+        body, sep = standard_form(body, dialect.sep)
+        columns, lengths = _split(body, sep, dialect.width)
+        lines = _line_numbers(body, sep, len(lengths), dialect.skip, file)
+    except (csv.Error, pa.ArrowInvalid) as error:
+        raise DataError(
+            f"{file.name} cannot be split into cells ({error}). Look for a quote that is not closed."
+        ) from None
+
+    grid = Grid(file, file.name, "line", columns, lines, np.arange(len(lines)), dialect.sep)
+    grid, notes = observations(grid, dialect.header.cells)
+    if not len(grid.rows):
+        raise DataError(f"{file.name} has no rows of data.")
+    names = column_names(dialect.header, dialect.width, wanted, file)
+    _check_lengths(grid, lengths[grid.rows], dialect)
+    return GridTable(names, replace(grid, columns=columns[: dialect.width]), notes)
+
+
+def _decode(content: bytes, file: File) -> str:
+    encoding = file.encoding or chardet.detect(content, max_bytes=len(content), prefer_superset=True)["encoding"]
+    if encoding is None:
+        raise DataError(
+            f"{file.name} is not text, a workbook or Parquet. Save it as CSV or, if it is text, "
+            f"name its encoding: {option('encoding', 'utf-16')}."
+        )
+    try:
+        text = content.decode(encoding)
+    except (LookupError, UnicodeError) as error:
+        raise DataError(
+            f"{file.name} cannot be read as {encoding} ({error}). Name its encoding: {option('encoding', 'cp1252')}."
+        ) from None
+    if "\r" in text:
+        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    return text.lstrip("\ufeff").removesuffix("\x1a")
+
+
+def _with_row_names(dialect: Dialect, body: str) -> Dialect:
+    """R's write.table starts each row with a quoted name, and leaves that column out of the header."""
+    cells = dialect.header.cells
+    one_more = all(len(row) == len(cells) + 1 for row in dialect.rows) and any(row[-1] for row in dialect.rows)
+    if cells and one_more and body.startswith('"'):
+        return replace(dialect, header=Header(("", *cells), dialect.header.start))
+    return dialect
+
+
+def _split(body: str, sep: str, width: int) -> tuple[list[Strings], Integers]:
+    """The columns and each row's number of cells. Cells beyond `width` are joined in one more column."""
+    ragged: dict[int, str] = {}
+
+    def set_aside(row: Any) -> str:
+        ragged[row.number - 1] = row.text
+        return "skip"
+
+    names = [str(position) for position in range(width)]
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(body.encode()),
+        # Only a single thread numbers the rows that it sets aside.
+        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=_BLOCK),
+        pyarrow.csv.ParseOptions(
+            delimiter=sep, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
+    )
+    columns = [column.combine_chunks() for column in table.columns]
+    lengths = np.full(len(table) + len(ragged), width)
+    if not ragged:
+        return columns, lengths
+
+    rows = [next(csv.reader([text], delimiter=sep)) for text in ragged.values()]
+    lengths[list(ragged)] = [len(row) for row in rows]
+    rows = [[*row[:width], *[""] * (width - len(row)), "".join(row[width:])] for row in rows]
+    columns.append(pa.repeat(pa.scalar("", pa.large_string()), len(table)))
+    order = np.argsort(np.concatenate([np.flatnonzero(lengths == width), list(ragged)]), kind="stable")
+    return [
+        pa.concat_arrays([column, pa.array(cells, column.type)]).take(order)
+        for column, cells in zip(columns, zip(*rows, strict=True), strict=True)
+    ], lengths
+
+
+def _line_numbers(body: str, sep: str, count: int, skip: int, file: File) -> Integers:
+    """The line on which each row starts."""
+    if body.count("\n") + (not body.endswith("\n")) == count:
+        return np.arange(skip + 1, skip + 1 + count)
+    # Some cell spans lines. Arrow would let a stray quote swallow the rows after it, so the quoting is checked.
+    reader = csv.reader(io.StringIO(body), delimiter=sep, strict=True)
+    starts = [skip + 1]
+    try:
+        starts.extend(skip + reader.line_num + 1 for _ in reader)
+    except csv.Error:
+        raise DataError(
+            f"A quote on line {starts[-1]} of {file.name} is not closed where its cell ends. Close it or delete it."
+        ) from None
+    return np.array(starts[:-1])
+
+
+def _check_lengths(grid: Grid, lengths: Integers, dialect: Dialect) -> None:
+    """Refuse rows whose cells cannot be matched with the header. Spreadsheets do leave off trailing empty cells."""
+    if len(grid.columns) == dialect.width:
+        return
+    long = ~matches(grid.cells(dialect.width), "")
+    bad = long | ((lengths < dialect.width) & (dialect.sep == " "))
+    if bad.any():
+        row = int(bad.argmax())
+        mend = f"Put quotes around any cell that holds {dialect.sep!r}" if long[row] else "Write NA for a missing value"
+        raise DataError(
+            f"There are {lengths[row]} cells on {grid.place(row)}, but {dialect.width} in the header. "
+            f"{mend}; or, if {dialect.sep!r} is not the separator, name it: {option('sep', ';')}."
+        )

@@ -1,0 +1,85 @@
+"""Which character separates a text file's cells."""
+
+import csv
+import io
+import re
+from dataclasses import dataclass
+from itertools import islice
+
+from thetahat.data.file import File
+from thetahat.data.header import HEAD, Header, Wanted, extent, find_header
+
+_SEPARATORS = "\t;|, "  # where several fit, the one that is rarest inside cells comes first
+_DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
+_QUOTED = r'"[^"]*(?:""[^"]*)*"'
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """One way to split the first lines of a file."""
+
+    sep: str
+    header: Header
+    rows: list[list[str]]  # those under the header that are not blank
+    skip: int  # lines above the data
+
+    @property
+    def width(self) -> int:
+        return len(self.header.cells) or max(map(extent, self.rows), default=1)
+
+    @property
+    def regularity(self) -> float:
+        """The share of rows that suit the header."""
+        width = self.width if self.header.cells or not self.rows else len(self.rows[0])
+        suits = [extent(row) <= width and len(row) >= min(2, width) for row in self.rows]
+        return sum(suits) / len(suits) if suits else 1.0
+
+
+def find_dialect(text: str, file: File, wanted: Wanted) -> Dialect:
+    """The separator that shows the model's names and gives regular rows, unless the user or the file states one."""
+    declared = _DECLARED.match(text)
+    end = 0
+    for _ in range(HEAD + (file.header or 0)):
+        end = text.find("\n", end) + 1 or len(text)
+    head = text[declared.end() - 1 if declared else 0 : end]
+    stated = file.sep or (declared and declared[1])
+    if stated:
+        return _split(head, stated, file, wanted)
+    # Any separator that is absent reads the file as one column.
+    absent = [sep for sep in _SEPARATORS[:-1] if sep not in head][:1]
+    dialects = [_split(head, sep, file, wanted) for sep in _SEPARATORS if sep in head or sep in absent]
+    return max(
+        (found for found in dialects if found.sep != " " or (found.width > 1 and found.regularity > 0.5)),
+        key=lambda found: (
+            found.header.score,
+            found.regularity > 0.5,
+            # A lone column of 1,5 and 2,5 is not two columns that lack a header.
+            bool(found.header.cells),
+            found.width > 1,
+            found.sep != " ",
+            round(found.regularity, 1),
+        ),
+    )
+
+
+def standard_form(text: str, sep: str) -> tuple[str, str]:
+    """The text with no blanks around quoted cells and with runs of blanks as tabs, and its separator."""
+    if sep == " ":
+        cells = re.sub(rf"[ \t]*({_QUOTED}|[^ \t\n]+)[ \t]*", "\\1\t", text)
+        return cells.replace("\t\n", "\n").removesuffix("\t"), "\t"
+    if ' "' in text or '" ' in text:
+        edge = f"[^{re.escape(sep)}\n]"
+        text = re.sub(rf"(?<!{edge}) *({_QUOTED}) *(?!{edge})", r"\1", text)
+    return text, sep
+
+
+def _split(head: str, sep: str, file: File, wanted: Wanted) -> Dialect:
+    text, delimiter = standard_form(head, sep)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter)
+    rows, ends = [], [0]
+    for row in islice(reader, HEAD + (file.header or 0)):
+        rows.append([cell.strip() for cell in row])
+        ends.append(reader.line_num)
+    stated = file.header and sum(end < file.header for end in ends)
+    header = find_header(rows, wanted, stated)
+    return Dialect(sep, header, [row for row in rows[header.start :] if any(row)], ends[min(header.start, len(rows))])

@@ -1,0 +1,97 @@
+"""Rows under the header that are not observations: blanks, repeated headers, comments, notes and totals."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow.compute as pc
+
+from thetahat.data.grid import Grid
+from thetahat.data.header import filled
+from thetahat.data.numerals import matches
+from thetahat.data.spelling import is_word, looks_numeric
+from thetahat.data.text import BadCellError
+from thetahat.errors import DataError
+
+_TAIL = 30  # rows searched for a footer
+_NOTE = re.compile(r"(?:sources?|notes?)\s*:|[#*†©]+ ?\w+ |\(\d+ rows?\b.*\)$", re.IGNORECASE)
+_TOTAL = re.compile(r"(?:(?:grand|sub)[ -]?)?(?:totals?|totale|totaal|sum|summe|somme|suma|gesamt):?", re.IGNORECASE)
+_MEAN = re.compile(r"(?:mean|average|avg|mittelwert|moyenne):?", re.IGNORECASE)
+
+
+def observations(grid: Grid, header: Sequence[str]) -> tuple[Grid, list[str]]:
+    """The rows that are data, and a note on each row of the footer."""
+    grid = grid.keep(~grid.equal_to([""] * len(grid.columns)))
+    if filled(header) > 1:
+        grid = grid.keep(~grid.equal_to(header))
+    hashed = np.asarray(pc.starts_with(grid.cells(0), "# "), dtype=bool)
+    if 0 < 2 * hashed.sum() < len(hashed):
+        grid = grid.keep(~hashed)
+
+    notes: list[str] = []
+    while len(grid.rows) > 1 and len(notes) < _TAIL:
+        last = grid.row(-1)
+        kind = "a note" if _is_note(grid, last) else _summary(grid, last)
+        if kind is None:
+            break
+        notes.insert(0, f"Left out {grid.place(-1)}, which is {kind}.")
+        grid = grid.keep(slice(-1))
+    return grid, notes
+
+
+def _is_note(grid: Grid, last: list[str]) -> bool:
+    """A line of prose: announced as such, or alone in its row and unlike the cells above it."""
+    column, first = next((column, cell) for column, cell in enumerate(last) if cell)
+    if not is_word(first):
+        return False
+    if _NOTE.match(first) and not any(map(looks_numeric, last)):
+        return not matches(grid.cells(column), re.escape(first[:1]) + ".*").mean() > 0.5
+    tail = range(-min(_TAIL, len(grid.rows)), 0)
+    gaps = np.flatnonzero(np.diff(grid.lines[grid.rows[tail.start :]]) > 1)
+    set_apart = len(gaps) == 1 and len(tail) - gaps[0] <= 6
+    if filled(last) > 1 or " " not in first:
+        return False
+    return bool(set_apart or filled(grid.row(0)) > 1) and _is_unique(grid, column, first)
+
+
+def _summary(grid: Grid, last: list[str]) -> str | None:
+    """What the last row is, if it sums up the others. The arithmetic decides, since "Average" is also a rating."""
+    labels = [(column, cell) for column, cell in enumerate(last) if is_word(cell)]
+    numeric = [column for column, cell in enumerate(last) if looks_numeric(cell)]
+    if not labels:
+        unlabelled = not last[0] and len(grid.rows) > 5 and len(numeric) > 0
+        agreeing = _agreements(grid, numeric, mean=False) if unlabelled else []
+        # With nothing but the sums to go by, the cell at the left must be one that the data always fills.
+        found = agreeing and all(agreeing) and matches(grid.cells(0), "").sum() == 1
+        return "a row of totals" if found else None
+    column, label = labels[0]
+    if not numeric or not (_TOTAL.fullmatch(label) or _MEAN.fullmatch(label)) or not _is_unique(grid, column, label):
+        return None
+    if _MEAN.fullmatch(label):
+        under_total = len(grid.rows) > 2 and _TOTAL.fullmatch(grid.row(-2)[column])
+        agreeing = _agreements(grid, numeric, mean=True)
+        return "a row of means" if under_total or (agreeing and all(agreeing)) else None
+    if any(_agreements(grid, numeric, mean=False)) or _MEAN.fullmatch(grid.row(-2)[column]):
+        return "a row of totals"
+    raise DataError(
+        f"{label!r} on {grid.place(-1)} looks like a row of totals, but it is not the sum of the rows above. "
+        "Delete it and any subtotals, or rename it if it is an observation."
+    )
+
+
+def _agreements(grid: Grid, columns: list[int], *, mean: bool) -> list[bool]:
+    """For each column of numbers, whether its last cell is the sum or the mean of the others, up to rounding."""
+    found = []
+    for column in columns:
+        try:
+            values = grid.text(column).numbers()
+        except BadCellError:
+            continue
+        above = values[:-1][np.isfinite(values[:-1])]
+        if np.count_nonzero(above):
+            found.append(bool(np.isclose(values[-1], above.mean() if mean else above.sum(), rtol=2e-3, atol=0)))
+    return found
+
+
+def _is_unique(grid: Grid, column: int, cell: str) -> bool:
+    return bool(pc.sum(pc.equal(grid.cells(column), cell)).as_py() == 1)
