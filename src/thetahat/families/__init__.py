@@ -1,0 +1,49 @@
+"""Distributions, one file each in `catalog/`. A file is imported when its family is first named."""
+
+import pkgutil
+from functools import cache
+from importlib import import_module
+
+from thetahat.families import catalog
+from thetahat.families.family import Dual, Family, Form, Mixed, Proof, Quadrature, Support, Tails, q, y
+from thetahat.families.links import LINKS, Link
+from thetahat.families.ranges import Range
+from thetahat.families.sample import Sample
+
+__all__ = [
+    "LINKS",
+    "Dual",
+    "Family",
+    "Form",
+    "Link",
+    "Mixed",
+    "Proof",
+    "Quadrature",
+    "Range",
+    "Sample",
+    "Support",
+    "Tails",
+    "all_families",
+    "family_named",
+    "forms_of",
+    "q",
+    "y",
+]
+
+_MODULES = {module.name.replace("_", ""): module.name for module in pkgutil.iter_modules(catalog.__path__)}
+
+
+def family_named(name: str) -> Family | None:
+    """The family of that name, in any letter case."""
+    module = _MODULES.get(name.lower())
+    return None if module is None else import_module(f"{catalog.__name__}.{module}").FAMILY
+
+
+def all_families() -> list[Family]:
+    return [family for name in _MODULES if (family := family_named(name))]
+
+
+@cache
+def forms_of(family: Family) -> tuple[Family, ...]:
+    """The family under each of its sets of keywords, the default first."""
+    return (family, *map(family.in_form, family.forms))

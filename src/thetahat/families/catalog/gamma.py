@@ -1,0 +1,41 @@
+"""f(y) = rate^shape y^(shape - 1) exp(-rate y) / Γ(shape), for y > 0.
+
+As written, terms of size shape·log(shape) cancel. Here Stirling's formula has cancelled them on paper.
+"""
+
+from sympy import S, log, oo, pi
+
+from thetahat.families.family import POSITIVES, Family, Form, Proof, y
+from thetahat.families.links import IDENTITY, INVERSE, LOG
+from thetahat.families.ranges import POSITIVE
+from thetahat.families.shapes import concave_on
+from thetahat.special import exp_remainder, stirling_error
+
+shape, rate, scale, mean = map(POSITIVE.symbol, ["shape", "rate", "scale", "mean"])
+SEPARABLE = "for every shape the log-likelihood has the same peak in the mean, and there it is concave in the shape"
+
+FAMILY = Family(
+    name="Gamma",
+    about="positive, right-skewed values",
+    parameters={shape: POSITIVE, rate: POSITIVE},
+    support=POSITIVES,
+    logdensity=-shape * exp_remainder(log(y * rate / shape))
+    - log(y)
+    + log(shape / (2 * pi)) / 2
+    - stirling_error(shape),
+    mean=shape / rate,
+    sample=lambda generator, shape, rate: generator.gamma(shape) / rate,
+    guess=lambda sample: [[(sample.mean / sample.sd) ** 2, sample.mean / sample.sd**2]],
+    regression="mean",
+    forms=(
+        Form({scale: POSITIVE}, old={rate: 1 / scale}, new={scale: 1 / rate}, point_mass={shape: oo, scale: S.Zero}),
+        Form({mean: POSITIVE}, old={rate: shape / mean}, new={mean: shape / rate}, point_mass={shape: oo, mean: y}),
+    ),
+    proofs=(
+        Proof("the log-likelihood is concave in shape and rate", ((IDENTITY, shape), (IDENTITY, rate))),
+        Proof(SEPARABLE, ((LOG, shape / rate),), (shape,)),
+        Proof(SEPARABLE, ((INVERSE, shape / rate),), (shape,)),
+        *concave_on(rate, LOG, censored=True),
+    ),
+    point_mass={shape: oo, rate: oo},
+)

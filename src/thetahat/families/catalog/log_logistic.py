@@ -1,0 +1,29 @@
+"""f(y) = (shape/scale) (y/scale)^(shape - 1) / (1 + (y/scale)^shape)², for y > 0."""
+
+import math
+
+from sympy import Piecewise, exp, log, oo, pi, sin
+
+from thetahat.families.family import POSITIVES, Family, Tails, q, y
+from thetahat.families.links import LOG, LOGIT
+from thetahat.families.ranges import POSITIVE
+from thetahat.families.shapes import location_scale
+from thetahat.special import softplus
+
+shape, scale = POSITIVE.symbol("shape"), POSITIVE.symbol("scale")
+z = shape * (log(y) - log(scale))  # log y has a logistic distribution
+
+FAMILY = Family(
+    name="LogLogistic",
+    about="lifetimes whose hazard may rise and then fall; scale is the median",
+    parameters={shape: POSITIVE, scale: POSITIVE},
+    support=POSITIVES,
+    logdensity=log(shape) - log(y) - softplus(z) - softplus(-z),
+    tails=Tails(logcdf=-softplus(-z), logsf=-softplus(z)),
+    mean=Piecewise((scale * pi / (shape * sin(pi / shape)), shape > 1), (oo, True)),
+    quantile=scale * exp(LOGIT.apply(q) / shape),
+    guess=lambda sample: [[1.8 / sample.log.sd, math.exp(sample.log.mean)]],
+    regression="scale",
+    proofs=location_scale(scale, shape, LOG),
+    point_mass={shape: oo, scale: y},
+)

@@ -1,0 +1,25 @@
+"""P(y) = rate^y exp(-rate) / y!, for y = 0, 1, ..."""
+
+from sympy import S, log, loggamma
+
+from thetahat.families.catalog.gamma import FAMILY as GAMMA
+from thetahat.families.family import COUNTS, Dual, Family, y
+from thetahat.families.links import IDENTITY, LOG
+from thetahat.families.ranges import POSITIVE
+from thetahat.families.shapes import concave_on
+
+rate = POSITIVE.symbol("rate")
+
+FAMILY = Family(
+    name="Poisson",
+    about="counts of independent events",
+    parameters={rate: POSITIVE},
+    support=COUNTS,
+    logdensity=y * log(rate) - rate - loggamma(y + 1),
+    tails=Dual(GAMMA, (y + 1, S.One), at=rate),
+    mean=rate,
+    sample=lambda generator, rate: generator.poisson(rate),
+    guess=lambda sample: [[sample.positive_mean]],
+    regression="rate",
+    proofs=concave_on(rate, LOG, censored=True) + concave_on(rate, IDENTITY),
+)

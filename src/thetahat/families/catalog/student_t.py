@@ -1,0 +1,31 @@
+"""f(y) = Γ((df + 1)/2) / (Γ(df/2) √(π df) sigma) · (1 + z²/df)^(-(df + 1)/2), with z = (y - mu)/sigma.
+
+The density is arranged to turn into the Normal's as df grows.
+"""
+
+from sympy import Piecewise, S, log, nan, oo, pi
+
+from thetahat.families.family import REALS, Family, y
+from thetahat.families.ranges import POSITIVE, REAL
+from thetahat.special import log1p, log_rising
+
+df, mu, sigma = POSITIVE.symbol("df"), REAL.symbol("mu"), POSITIVE.symbol("sigma")
+z = (y - mu) / sigma
+
+FAMILY = Family(
+    name="StudentT",
+    about="a bell curve with heavy tails, for data with outliers",
+    parameters={df: POSITIVE, mu: REAL, sigma: POSITIVE},
+    support=REALS,
+    logdensity=log_rising(df / 2, S.Half) - log(sigma) - log(2 * pi) / 2 - (df + 1) / 2 * log1p(z**2 / df),
+    mean=Piecewise((mu, df > 1), (nan, True)),
+    sample=lambda generator, df, mu, sigma: mu + sigma * generator.standard_t(df),
+    guess=lambda sample: [
+        [4, sample.median, 1.35 * sample.spread],
+        [30, sample.mean, sample.sd],
+        [1, sample.median, sample.spread / 2],
+    ],
+    regression="mu",
+    point_mass={df: oo, mu: y, sigma: S.Zero},
+    degenerate="df and sigma can both go to 0 around a single value",
+)

@@ -1,0 +1,183 @@
+"""What a family states. Fitting, censoring, kernels, intervals and derivations are generated from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import sympy
+from sympy import Dummy, Expr, Symbol, oo
+
+from thetahat.families.links import Link
+from thetahat.families.ranges import Range
+from thetahat.families.sample import Sample
+
+y = Dummy("y", real=True)  # the response
+q = Dummy("q", positive=True)  # the probability at which a quantile is taken
+
+Substitution = Mapping[Symbol, Expr]
+
+
+def substitute(expression: Any, values: Substitution) -> Any:
+    return None if expression is None else sympy.S(expression).xreplace(values)
+
+
+@dataclass(frozen=True)
+class Support:
+    """Where the response can fall. The ends may depend on the parameters."""
+
+    low: Expr = -oo
+    high: Expr = oo
+    discrete: bool = False
+    closed: bool = True  # whether a value exactly at a finite end can be observed
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "low", sympy.S(self.low))
+        object.__setattr__(self, "high", sympy.S(self.high))
+
+    def substituted(self, values: Substitution) -> Support:
+        return replace(self, low=substitute(self.low, values), high=substitute(self.high, values))
+
+
+REALS = Support()
+POSITIVES = Support(0, closed=False)
+NONNEGATIVES = Support(0)
+COUNTS = Support(0, discrete=True)
+
+
+@dataclass(frozen=True)
+class Tails:
+    """log P(Y ≤ y) and log P(Y > y) in closed form, for y inside the support."""
+
+    logcdf: Expr
+    logsf: Expr
+
+    def substituted(self, values: Substitution) -> Tails:
+        return Tails(substitute(self.logcdf, values), substitute(self.logsf, values))
+
+
+@dataclass(frozen=True)
+class Dual:
+    """P(Y ≤ y) = P(X > at) for a continuous X, which spares adding up a count's probabilities."""
+
+    family: Family
+    arguments: tuple[Expr, ...]
+    at: Expr
+
+    def substituted(self, values: Substitution) -> Dual:
+        return Dual(self.family, tuple(substitute(a, values) for a in self.arguments), substitute(self.at, values))
+
+
+@dataclass(frozen=True)
+class Quadrature:
+    """Tails are integrals, or sums, of the density."""
+
+    range: tuple[Expr, Expr] | None = None  # where it differs from the support
+    unimodal: bool = True  # if not, the integrals take more points
+
+    def substituted(self, values: Substitution) -> Quadrature:
+        return self
+
+
+@dataclass(frozen=True)
+class Mixed:
+    """Tails are weighted sums of the components' tails."""
+
+    weights: tuple[Expr, ...]
+    components: tuple[Family, ...]
+
+    def substituted(self, values: Substitution) -> Mixed:
+        weights = tuple(substitute(weight, values) for weight in self.weights)
+        return Mixed(weights, tuple(component.substituted(values) for component in self.components))
+
+
+@dataclass(frozen=True)
+class Proof:
+    """A recorded argument that a maximum, where one exists, is the highest.
+
+    It applies if each `linear` pair's link of its expression is affine in the model's unknowns,
+    each `shared` parameter is known or is one further unknown common to all rows, and every
+    parameter that it does not mention is known.
+    """
+
+    why: str
+    linear: tuple[tuple[Link, Expr], ...] = ()
+    shared: tuple[Expr, ...] = ()
+    censored: bool = False  # whether it survives censoring, as concavity does for a log-concave density
+    known: tuple[Expr, ...] = ()  # filled in by the family
+
+    def substituted(self, values: Substitution) -> Proof:
+        linear = tuple((link, substitute(expression, values)) for link, expression in self.linear)
+        shared, known = (tuple(substitute(e, values) for e in group) for group in (self.shared, self.known))
+        return replace(self, linear=linear, shared=shared, known=known)
+
+    def among(self, parameters: Mapping[Symbol, Range]) -> Proof:
+        mentioned = sympy.Tuple(*self.shared, *(expression for _, expression in self.linear))
+        return replace(self, known=tuple(symbol for symbol in parameters if not mentioned.has(symbol)))
+
+
+@dataclass(frozen=True)
+class Form:
+    """Alternative keywords. They take the places of the parameters that `old` defines, in order."""
+
+    parameters: Mapping[Symbol, Range]
+    old: Substitution  # each replaced parameter, in terms of the new ones
+    new: Substitution  # and the reverse
+    point_mass: Substitution = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    name: str
+    about: str  # one line, for `thetahat families`
+    parameters: Mapping[Symbol, Range]  # in positional order
+    support: Support
+    logdensity: Expr
+    tails: Tails | Dual | Quadrature | Mixed = Quadrature()
+    mean: Expr | None = None  # None: by quadrature
+    quantile: Expr | None = None  # at q. None: by inverting the tails
+    sample: Callable[..., Any] | None = None  # (generator, *arrays of `stated`). None: quantiles of uniform draws
+    guess: Callable[[Sample], Sequence[Sequence[float]]] | None = None  # starting values of `stated`, best first
+    regression: str = ""  # the keyword that takes the formula of `y ~ x`
+    forms: tuple[Form, ...] = ()
+    proofs: tuple[Proof, ...] = ()
+    point_mass: Substitution = field(default_factory=dict)  # the limit of the parameters that puts all mass at y
+    gaussian: Expr | None = None  # the function of y that is Normal with the two parameters as centre and spread
+    degenerate: str = ""  # a corner in which the likelihood is unbounded, and which the search leaves aside
+    search: Mapping[Symbol, Range] = field(default_factory=dict)  # narrower ranges that keep out of that corner
+    own: bool = False  # written by the user, so it must be checked to integrate to 1
+
+    # In an alternative form: the parameters as first stated, in terms of `parameters`, and the reverse.
+    stated: Substitution = field(default_factory=dict)
+    restated: Substitution = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.stated:
+            object.__setattr__(self, "stated", {symbol: symbol for symbol in self.parameters})
+            object.__setattr__(self, "restated", {symbol: symbol for symbol in self.parameters})
+            object.__setattr__(self, "proofs", tuple(proof.among(self.parameters) for proof in self.proofs))
+
+    @property
+    def keywords(self) -> tuple[str, ...]:
+        return tuple(symbol.name for symbol in self.parameters)
+
+    def substituted(self, values: Substitution) -> Family:
+        """Every statement with the values put in; `parameters` is left for the caller to set."""
+        return replace(
+            self,
+            support=self.support.substituted(values),
+            logdensity=substitute(self.logdensity, values),
+            tails=self.tails.substituted(values),
+            mean=substitute(self.mean, values),
+            quantile=substitute(self.quantile, values),
+            proofs=tuple(proof.substituted(values) for proof in self.proofs),
+            stated={symbol: substitute(value, values) for symbol, value in self.stated.items()},
+        )
+
+    def in_form(self, form: Form) -> Family:
+        successors = dict(zip(form.old, form.parameters.items(), strict=True))
+        parameters = dict(successors.get(symbol, (symbol, bounds)) for symbol, bounds in self.parameters.items())
+        restated = {symbol: form.new.get(symbol, symbol) for symbol in parameters}
+        changed = self.substituted(form.old)
+        return replace(changed, parameters=parameters, restated=restated, point_mass=form.point_mass, forms=())

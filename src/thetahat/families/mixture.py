@@ -1,0 +1,88 @@
+"""Families made of others: finite mixtures, and counts with extra zeros."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+import sympy
+from sympy import Eq, Expr, Piecewise, S, log, oo
+
+from thetahat.families.family import Family, Mixed, Support, Tails, y
+from thetahat.families.ranges import PROBABILITY, WEIGHT
+from thetahat.families.sample import Sample
+from thetahat.special import logaddexp
+
+ALWAYS_ZERO = Family("Zero", "always 0", {}, Support(0, 0, discrete=True), S.Zero, Tails(S.Zero, -oo), mean=S.Zero)
+
+
+def mixture(components: Sequence[Family]) -> Family:
+    """Its parameters are the weights but the last, then each component's, numbered from 1."""
+    shares = [WEIGHT.symbol(f"w{k}") for k in range(1, len(components))]
+    parameters = dict.fromkeys(shares, WEIGHT)
+    parts, search = [], {}
+    for number, component in enumerate(components, 1):
+        names = {symbol: bounds.symbol(f"{symbol.name}{number}") for symbol, bounds in component.parameters.items()}
+        own = {names[symbol]: bounds for symbol, bounds in component.parameters.items()}
+        restated = {names[symbol]: value for symbol, value in component.restated.items()}
+        parts.append(replace(component.substituted(names), parameters=own, restated=restated))
+        parameters |= own
+        search |= {names[symbol]: bounds for symbol, bounds in component.search.items()}
+    weights = (*shares, 1 - sum(shares))
+    support = _hull([part.support for part in parts])
+    means = [weight * part.mean for weight, part in zip(weights, parts, strict=True) if part.mean is not None]
+    return Family(
+        name="Mixture",
+        about="a weighted sum of any families",
+        parameters=parameters,
+        support=support,
+        logdensity=reduce(logaddexp, (log(w) + _within(part, support) for w, part in zip(weights, parts, strict=True))),
+        tails=Mixed(weights, tuple(parts)),
+        mean=sum(means) if len(means) == len(parts) else None,
+        degenerate="" if support.discrete else "a component can shrink onto a single value",
+        search=search,
+        own=any(part.own for part in parts),
+    )
+
+
+def _hull(supports: Sequence[Support]) -> Support:
+    low = sympy.Min(*(s.low if s.low.is_number else -oo for s in supports))
+    high = sympy.Max(*(s.high if s.high.is_number else oo for s in supports))
+    closed = any(s.closed and (s.low == low or not s.low.is_number) for s in supports)
+    return Support(low, high, supports[0].discrete, closed)
+
+
+def _within(part: Family, whole: Support) -> Expr:
+    """The component's log-density on the whole of the mixture's support."""
+    own = part.support
+    if own == whole:
+        return part.logdensity
+    above = True if own.low == -oo else y >= own.low if own.closed else y > own.low
+    below = True if own.high == oo else y <= own.high if own.closed else y < own.high
+    return Piecewise((part.logdensity, sympy.And(above, below)), (-oo, True))
+
+
+def zero_inflated(name: str, counts: Family) -> Family:
+    """With probability `zero` a structural 0, and otherwise a draw from `counts`."""
+    zero = PROBABILITY.symbol("zero")
+    drawn = log(1 - zero) + counts.logdensity
+    guess = counts.guess
+    assert guess is not None
+
+    def guesses(sample: Sample) -> list[list[float]]:
+        seen = sample.values > 0
+        zeros = min(max(sample.average(1.0 - seen), 0.02), 0.98)
+        weights = np.where(seen, 1, 0.1) * (1 if sample.weights is None else sample.weights)
+        return [[*guess(Sample(sample.values, weights))[0], 0.9 * zeros], [*guess(sample)[0], 0.1 * zeros]]
+
+    return Family(
+        name=name,
+        about=f"{counts.name} counts, with a structural zero at probability `zero`",
+        parameters={**counts.parameters, zero: PROBABILITY},
+        support=counts.support,
+        logdensity=Piecewise((logaddexp(log(zero), drawn), Eq(y, 0)), (drawn, True)),
+        tails=Mixed((zero, 1 - zero), (ALWAYS_ZERO, counts)),
+        mean=(1 - zero) * counts.mean,
+        guess=guesses,
+        regression=counts.regression,
+    )

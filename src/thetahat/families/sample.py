@@ -1,0 +1,62 @@
+"""The summaries of a response from which families guess their parameters."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from thetahat.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Weighted values. Spreads are never zero, so a guess can divide by them."""
+
+    values: Floats
+    weights: Floats | None = None
+    trials: Floats | float = 1.0  # of each row, for families that count successes
+
+    def average(self, values: Floats | float) -> float:
+        return float(np.average(np.broadcast_to(values, self.values.shape), weights=self.weights))
+
+    def quantile(self, q: float) -> float:
+        return float(np.quantile(self.values, q, weights=self.weights, method="inverted_cdf"))
+
+    @cached_property
+    def mean(self) -> float:
+        return self.average(self.values)
+
+    @cached_property
+    def sd(self) -> float:
+        return self.average((self.values - self.mean) ** 2) ** 0.5 or 0.1 * abs(self.mean) or 1.0
+
+    @cached_property
+    def median(self) -> float:
+        return self.quantile(0.5)
+
+    @cached_property
+    def spread(self) -> float:
+        """Half the interquartile range."""
+        return (self.quantile(0.75) - self.quantile(0.25)) / 2 or self.sd
+
+    @cached_property
+    def size(self) -> float:
+        return len(self.values) if self.weights is None else float(self.weights.sum())
+
+    @cached_property
+    def positive_mean(self) -> float:
+        return self.mean or 0.5 / self.size
+
+    @cached_property
+    def share(self) -> float:
+        """The proportion of successes, kept off 0 and 1."""
+        successes = self.mean * self.size
+        trials = self.average(self.trials) * self.size
+        return successes / trials if 0 < successes < trials else (successes + 0.5) / (trials + 1)
+
+    @cached_property
+    def log(self) -> "Sample":
+        positive = self.values > 0
+        if not positive.any():
+            return Sample(np.zeros(1))
+        return Sample(np.log(self.values[positive]), None if self.weights is None else self.weights[positive])

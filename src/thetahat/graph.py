@@ -1,0 +1,256 @@
+"""Arithmetic as a graph in which equal subexpressions are one node.
+
+SymPy reorders and distributes what it is given, which undoes a formula that was arranged for
+accuracy, and its trees grow exponentially under the chain rule. So what is to be *evaluated* is
+held here, in the order written. Operations simplify only where rounding cannot get worse.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from weakref import WeakValueDictionary
+
+
+class Node:
+    """An operation on other nodes. Nodes are interned, so equal expressions are the same object."""
+
+    __slots__ = ("__weakref__", "args", "inputs", "label", "op")
+
+    op: str
+    args: tuple[Node, ...]
+    label: str  # a constant's digits or an input's name
+    inputs: frozenset[Node]  # the variables, and the loop indices not yet summed over, on which it depends
+
+    @property
+    def value(self) -> float | None:
+        return float(self.label) if self.op == "constant" else None
+
+    def __repr__(self) -> str:
+        return self.label or f"{self.op}({len(self.args)} arguments)"
+
+    def __add__(self, other: Operand) -> Node:
+        a, b = self, node(other)
+        if a.value is not None and b.value is not None:
+            return node(a.value + b.value)
+        if ZERO in (a, b):
+            return b if a is ZERO else a
+        if b.op == "neg":
+            return a - b.args[0]
+        return b - a.args[0] if a.op == "neg" else _make("add", a, b)
+
+    def __sub__(self, other: Operand) -> Node:
+        a, b = self, node(other)
+        if a is b:
+            return ZERO
+        if b.value is not None or b.op == "neg" or a is ZERO:
+            return a + -b
+        return _make("sub", a, b)
+
+    def __neg__(self) -> Node:
+        if self.value is not None:
+            return node(-self.value)
+        return self.args[0] if self.op == "neg" else _make("neg", self)
+
+    def __mul__(self, other: Operand) -> Node:
+        a, b = self, node(other)
+        if b.value is not None:
+            a, b = b, a
+        if a.value is not None and b.value is not None:
+            return node(a.value * b.value)
+        if a.value in (0, 1, -1):
+            return ZERO if a is ZERO else b if a is ONE else -b
+        if a.op == "neg":
+            return -(a.args[0] * b)
+        return -(a * b.args[0]) if b.op == "neg" else _make("mul", a, b)
+
+    def __truediv__(self, other: Operand) -> Node:
+        return self * reciprocal(other)
+
+    def __pow__(self, exponent: int) -> Node:
+        if exponent < 0:
+            return reciprocal(self) ** -exponent
+        if exponent < 2:
+            return self if exponent else ONE
+        half = self ** (exponent // 2)
+        return half * half * self ** (exponent % 2)
+
+    def __radd__(self, other: float) -> Node:
+        return node(other) + self
+
+    def __rsub__(self, other: float) -> Node:
+        return node(other) - self
+
+    def __rmul__(self, other: float) -> Node:
+        return node(other) * self
+
+    def __rtruediv__(self, other: float) -> Node:
+        return node(other) / self
+
+    def __abs__(self) -> Node:
+        return abs(self.args[0]) if self.op == "neg" else _make("abs", self)
+
+    def __lt__(self, other: Operand) -> Node:
+        return _compare("lt", self, node(other), lambda a, b: a < b)
+
+    def __le__(self, other: Operand) -> Node:
+        return _compare("le", self, node(other), lambda a, b: a <= b)
+
+    def __gt__(self, other: Operand) -> Node:
+        return node(other) < self
+
+    def __ge__(self, other: Operand) -> Node:
+        return node(other) <= self
+
+    def __and__(self, other: Node) -> Node:
+        if FALSE in (self, other):
+            return FALSE
+        return other if self is TRUE else self if other in (TRUE, self) else _make("and", self, other)
+
+    def __or__(self, other: Node) -> Node:
+        if TRUE in (self, other):
+            return TRUE
+        return other if self is FALSE else self if other in (FALSE, self) else _make("or", self, other)
+
+    def __invert__(self) -> Node:
+        if self in (TRUE, FALSE):
+            return FALSE if self is TRUE else TRUE
+        return self.args[0] if self.op == "not" else _make("not", self)
+
+
+Operand = Node | float
+_interned: WeakValueDictionary[tuple[str, str, tuple[Node, ...]], Node] = WeakValueDictionary()
+
+
+def _make(op: str, *args: Node, label: str = "") -> Node:
+    key = (op, label, args)
+    if (known := _interned.get(key)) is not None:
+        return known
+    made = Node()
+    made.op, made.args, made.label = op, args, label
+    made.inputs = frozenset().union(*(arg.inputs for arg in args))
+    if op in ("variable", "index"):
+        made.inputs |= {made}
+    elif op == "sum":
+        made.inputs -= {args[0]}
+    return _interned.setdefault(key, made)
+
+
+def node(value: Operand) -> Node:
+    return value if isinstance(value, Node) else _make("constant", label=repr(float(value) + 0.0))
+
+
+def variable(name: str) -> Node:
+    return _make("variable", label=name)
+
+
+ZERO, ONE, INFINITY = node(0), node(1), node(math.inf)
+TRUE, FALSE = _make("truth", label="True"), _make("truth", label="False")
+
+
+def _compare(op: str, a: Node, b: Node, holds: Callable[[float, float], bool]) -> Node:
+    if a.value is not None and b.value is not None:
+        return TRUE if holds(a.value, b.value) else FALSE
+    return _make(op, a, b)
+
+
+def equal(a: Node, b: Operand) -> Node:
+    return _compare("eq", a, node(b), lambda a, b: a == b)
+
+
+def where(condition: Node, then: Operand, otherwise: Operand) -> Node:
+    """Both branches are computed; a NaN in the one not chosen does no harm."""
+    then, otherwise = node(then), node(otherwise)
+    if condition is TRUE or then is otherwise:
+        return then
+    return otherwise if condition is FALSE else _make("where", condition, then, otherwise)
+
+
+def call(function: str, *args: Operand) -> Node:
+    """An elementary function, which every printer knows, or a special function."""
+    return _make(function, *map(node, args))
+
+
+def reciprocal(x: Operand) -> Node:
+    x = node(x)
+    if x.value is not None:
+        return node(1 / x.value if x.value else math.inf)
+    if x.op == "exp":
+        return exp(-x.args[0])
+    if x.op == "neg":
+        return -reciprocal(x.args[0])
+    return x.args[0] if x.op == "reciprocal" else _make("reciprocal", x)
+
+
+def exp(x: Node) -> Node:
+    return ONE if x is ZERO else _make("exp", x)
+
+
+def frozen(x: Node) -> Node:
+    """The value of x, taken as a constant by differentiation."""
+    return _make("frozen", x) if x.inputs else x
+
+
+def loop_index(count: Operand) -> Node:
+    """Runs over 0, 1, ..., count - 1 inside `summed`. The count may differ from row to row."""
+    return _make("index", frozen(node(count)))
+
+
+def summed(index: Node, term: Node) -> Node:
+    return ZERO if term is ZERO else _make("sum", index, term)
+
+
+def maximum(a: Operand, b: Operand) -> Node:
+    return where(node(a) > b, a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Node:
+    return where(node(a) < b, a, b)
+
+
+def total(terms: Iterable[Operand]) -> Node:
+    return reduce(Node.__add__, terms, ZERO)
+
+
+def polynomial(x: Node, coefficients: Sequence[float]) -> Node:
+    """Horner's rule; the constant term comes first."""
+    return reduce(lambda result, coefficient: result * x + coefficient, reversed(coefficients), ZERO)
+
+
+def in_order(roots: Iterable[Node], skip: Callable[[Node], bool] = lambda _: False) -> list[Node]:
+    """Every node under the roots, once, each after its arguments."""
+    done: dict[Node, None] = {}
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        current, expanded = stack.pop()
+        if expanded:
+            done[current] = None
+        elif current not in done and not skip(current):
+            stack.append((current, True))
+            stack.extend((arg, False) for arg in reversed(current.args))
+    return list(done)
+
+
+_BUILDERS: dict[str, Callable[..., Node]] = {
+    "add": Node.__add__,
+    "sub": Node.__sub__,
+    "neg": Node.__neg__,
+    "mul": Node.__mul__,
+    "abs": Node.__abs__,
+    "reciprocal": reciprocal,
+    "exp": exp,
+    "where": where,
+}
+
+
+def rewrite(roots: Sequence[Node], rule: Callable[[Node], Node]) -> list[Node]:
+    """Rebuilds the graph from the leaves up, passing each rebuilt node through the rule."""
+    new: dict[Node, Node] = {}
+    for old in in_order(roots):
+        args = tuple(new[arg] for arg in old.args)
+        if args == old.args:
+            new[old] = rule(old)
+        else:
+            new[old] = rule(_BUILDERS[old.op](*args) if old.op in _BUILDERS else _make(old.op, *args))
+    return [new[root] for root in roots]

@@ -1,0 +1,54 @@
+"""The gamma function, split so that its large terms can cancel on paper instead of in floating point."""
+
+import math
+
+import sympy
+from sympy import Expr
+
+from thetahat.graph import ONE, Node, call, exp, polynomial, reciprocal, where
+from thetahat.special.base import Special, apply
+from thetahat.special.exponentials import log1p
+
+# B(2k) / (2k (2k - 1)), from the Bernoulli numbers. Nine terms reach double precision from SHIFT on.
+STIRLING_SERIES = [float(sympy.bernoulli(2 * k) / (2 * k * (2 * k - 1))) for k in range(1, 10)]
+SHIFT = 8
+
+
+class stirling_error(Special):
+    """log Γ(x) less Stirling's approximation to it; about 1/(12x)."""
+
+    @staticmethod
+    def textbook(x: Expr) -> Expr:
+        return sympy.loggamma(x) - (x - sympy.S.Half) * sympy.log(x) + x - sympy.log(2 * sympy.pi) / 2
+
+    @staticmethod
+    def stable(x: Node) -> Node:
+        small = x < SHIFT
+        shifted = where(small, x + SHIFT, x)
+        series = reciprocal(shifted) * polynomial(reciprocal(shifted) ** 2, STIRLING_SERIES)
+        rising = math.prod((x + k for k in range(1, SHIFT)), start=ONE)
+        recurrence = (shifted - 0.5) * call("log", shifted) - (x + 0.5) * call("log", x) - call("log", rising) - SHIFT
+        return series + where(small, recurrence, 0)
+
+
+class log_rising(Special):
+    """log(Γ(x + steps) / (Γ(x) x^steps)), which vanishes as x grows."""
+
+    @staticmethod
+    def textbook(x: Expr, steps: Expr) -> Expr:
+        return sympy.loggamma(x + steps) - sympy.loggamma(x) - steps * sympy.log(x)
+
+    @staticmethod
+    def stable(x: Node, steps: Node) -> Node:
+        leading = (x + steps - 0.5) * apply(log1p, steps / x) - steps
+        return leading + (apply(stirling_error, x + steps) - apply(stirling_error, x))
+
+
+def log_gamma(x: Node) -> Node:
+    """For x > 0."""
+    return (x - 0.5) * call("log", x) - x + math.log(2 * math.pi) / 2 + apply(stirling_error, x)
+
+
+def gamma(x: Node) -> Node:
+    direct = exp(log_gamma(where(x > 0, x, 1 - x)))
+    return where(x > 0, direct, math.pi / (call("sin", math.pi * x) * direct))

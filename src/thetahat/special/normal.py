@@ -1,0 +1,106 @@
+"""The standard normal distribution function, far into both tails."""
+
+import math
+
+import sympy
+from sympy import Expr
+
+from thetahat.graph import Node, call, exp, polynomial, reciprocal, where
+from thetahat.special.base import Special
+
+
+def _scaled_tail(x: Node) -> Node:
+    """Φ(-|x|) exp(x²/2)."""
+    return 0.5 * call("erfcx", abs(x) * math.sqrt(0.5))
+
+
+def _tail(x: Node) -> Node:
+    return _scaled_tail(x) * exp(-0.5 * (x * x))
+
+
+def _density(x: Expr) -> Expr:
+    return sympy.exp(-(x**2) / 2) / sympy.sqrt(2 * sympy.pi)
+
+
+class normcdf(Special):
+    is_positive = True
+
+    @staticmethod
+    def textbook(x: Expr) -> Expr:
+        return sympy.erfc(-x / sympy.sqrt(2)) / 2
+
+    @staticmethod
+    def stable(x: Node) -> Node:
+        return where(x < 0, _tail(x), 1 - _tail(x))
+
+    slope = staticmethod(_density)
+
+    @staticmethod
+    def log_of(x: Expr) -> Expr:
+        return log_normcdf(x)
+
+    @staticmethod
+    def complement(x: Expr) -> Expr:
+        return normcdf(-x)
+
+
+class log_normcdf(Special):
+    @staticmethod
+    def textbook(x: Expr) -> Expr:
+        return sympy.log(normcdf(x))
+
+    @staticmethod
+    def stable(x: Node) -> Node:
+        return where(x < 0, call("log", _scaled_tail(x)) - 0.5 * (x * x), call("log1p", -_tail(x)))
+
+    @staticmethod
+    def slope(x: Expr) -> Expr:
+        return inverse_mills(x)
+
+
+class inverse_mills(Special):
+    @staticmethod
+    def textbook(x: Expr) -> Expr:
+        return _density(x) / normcdf(x)
+
+    @staticmethod
+    def stable(x: Node) -> Node:
+        ratio = where(x < 0, 1, exp(-0.5 * (x * x))) / where(x < 0, _scaled_tail(x), 1 - _tail(x))
+        return ratio / math.sqrt(2 * math.pi)
+
+    @staticmethod
+    def slope(x: Expr) -> Expr:
+        return -inverse_mills(x) * mills_excess(x)
+
+
+class mills_excess(Special):
+    """The inverse Mills ratio plus x. The two nearly cancel in the lower tail."""
+
+    @staticmethod
+    def textbook(x: Expr) -> Expr:
+        return inverse_mills(x) + x
+
+    @staticmethod
+    def stable(x: Node) -> Node:
+        asymptotic = -reciprocal(x) * polynomial(reciprocal(x) ** 2, [1, -2, 10, -74, 706, -8162, 110410])
+        return where(x < -40, asymptotic, inverse_mills.stable(x) + x)
+
+    @staticmethod
+    def slope(x: Expr) -> Expr:
+        return 1 - inverse_mills(x) * mills_excess(x)
+
+
+class probit(Special):
+    """The inverse of normcdf."""
+
+    @staticmethod
+    def textbook(p: Expr) -> Expr:
+        return sympy.sqrt(2) * sympy.erfinv(2 * p - 1)
+
+    @staticmethod
+    def stable(p: Node) -> Node:
+        return call("ndtri", p)
+
+    @staticmethod
+    def slope(p: Expr) -> Expr:
+        return 1 / _density(probit(p))
