@@ -1,0 +1,273 @@
+"""From model text and a table's header to a Model."""
+
+import math
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from functools import lru_cache
+
+import sympy
+from sympy import Dummy, Expr, Symbol
+
+from thetahat.errors import ModelError
+from thetahat.families import Range, y
+from thetahat.families.links import IDENTITY
+from thetahat.families.mixture import mixture
+from thetahat.families.own import own_family
+from thetahat.families.ranges import POSITIVE, REAL, WEIGHT
+from thetahat.language import calls, limits
+from thetahat.language.calls import Slot
+from thetahat.language.columns import Header
+from thetahat.language.expressions import Named, constant
+from thetahat.language.formula import read_formula
+from thetahat.language.model import Distribution, Formula, Model, Parameter, Prior
+from thetahat.language.outline import Outline, outline
+from thetahat.language.scope import Scope
+from thetahat.language.spelling import quoted, suggestion
+from thetahat.language.syntax import Statement, Tree, unparse
+
+
+@lru_cache(maxsize=256)
+def bind(
+    text: str,
+    columns: tuple[str, ...],
+    *,
+    family: str | None = None,
+    fixed: tuple[str, ...] = (),
+    from_file: bool = False,
+    taken: tuple[str, ...] = (),
+    without_data: bool = False,
+) -> Model:
+    """Resolves the text against the columns.
+
+    `fixed` names the known constants, and `taken` the columns that options use, which `.` leaves
+    out. `without_data` is for derivations: the response and formula terms need not be in `columns`.
+    """
+    header = Header(columns, from_file, open=without_data)
+    return _Binder(outline(text, family), header, fixed, taken).model()
+
+
+class _Binder:
+    def __init__(self, outline: Outline, header: Header, fixed: Collection[str], taken: Collection[str]) -> None:
+        self.outline, self.header, self.fixed = outline, header, fixed
+        self.response = header.column(outline.response.text, outline.response.place, any_case=True)
+        self.taken = {self.response, *taken}
+        self.scope = Scope(outline, header, self.response, fixed)
+        self.ranges: dict[Symbol, Range] = {}  # that the places where a placeholder stands call for
+
+    def model(self) -> Model:
+        # Formulas go first: without data, their terms are what says that a name is a column.
+        formulas = {
+            name: read_formula(tree, link or IDENTITY, self.header, self.taken)
+            for name, (tree, link) in self.outline.formulas.items()
+        }
+        likelihood = self.distribution(self.outline.likelihood, self.likelihood_argument)
+        unknowns = dict(self.scope.unknowns)
+        self.check_use(unknowns)
+        parameters = {name: self.parameter(name, symbol, formulas.get(name)) for name, symbol in unknowns.items()}
+        known = {name: parameters.pop(name).symbol for name in unknowns if name in self.fixed}
+        priors = tuple(self.prior(statement, parameters, known) for statement in self.outline.priors)
+        self.check_fixed([name for name in self.fixed if name not in known], parameters)
+        for prior in priors:
+            if prior.selector is None:
+                parameters[prior.parameter] = _within_prior(parameters[prior.parameter], prior)
+
+        symbols = {unknowns[name]: parameters[name].symbol if name in parameters else known[name] for name in unknowns}
+        # A column and a parameter may share a name, as in Poisson(rate*`rate`).
+        symbols |= {s: Dummy(s.name, real=True) for s in self.scope.sources if s.name in unknowns}
+        likelihood = replace(likelihood, arguments={s: e.xreplace(symbols) for s, e in likelihood.arguments.items()})
+        return Model(
+            response=self.response,
+            likelihood=likelihood,
+            parameters=parameters,
+            known=known,
+            sources={symbols.get(symbol, symbol): source for symbol, source in self.scope.sources.items()},
+            definitions={name: value.xreplace(symbols) for name, value in self.scope.definitions.items()},
+            priors=priors,
+            statements=tuple(self.statements(likelihood, parameters, priors)),
+            renamed=self.header.renamed,
+        )
+
+    def distribution(self, call: Tree, argument: Callable[[Slot, str], Expr]) -> Distribution:
+        if call.text in calls.OWN:
+            return self.own(call)
+        if call.text == "Mixture":
+            return self.mixture(call, argument)
+        family, slots = calls.match(call)
+        arguments = {slot.symbol: argument(slot, family.name) for slot in slots}
+        for slot in slots:
+            _check_number(arguments[slot.symbol], slot)
+        return Distribution(family, arguments, f"{family.name}({', '.join(slot.text for slot in slots)})")
+
+    def likelihood_argument(self, slot: Slot, family: str) -> Expr:
+        value = self.scope.argument(slot, family)
+        unknowns = [symbol for name, symbol in self.scope.unknowns.items() if name not in self.fixed]
+        if slot.range.kind == "count" and value.has(*unknowns):
+            raise slot.tree.place.error(f"{slot.symbol.name} is always data: a column or a whole number.")
+        if slot.range.kind == "simplex" and value not in unknowns:
+            raise slot.tree.place.error(f"{family} takes one name, for the probabilities of all the levels.")
+        if value in self.scope.unknowns.values():
+            self.ranges[value] = self.ranges.get(value, REAL) & slot.range
+        elif slot.range == POSITIVE and (factor := _sign_setter(value, unknowns)):
+            self.ranges[factor] = self.ranges.get(factor, REAL) & POSITIVE
+        return value
+
+    def mixture(self, call: Tree, argument: Callable[[Slot, str], Expr]) -> Distribution:
+        count = (len(call.children) + 1) // 2
+        weights, components = call.children[: count - 1], call.children[count - 1 :]
+        if (
+            not 2 <= len(components) == count <= limits.COMPONENTS
+            or [calls.is_distribution(tree) for tree in call.children] != [False] * (count - 1) + [True] * count
+        ):
+            raise call.place.error(
+                f"A mixture takes K - 1 weights and then K families, for K from 2 to {limits.COMPONENTS}: "
+                "Mixture(w, Normal(m1, s1), Normal(m2, s2))."
+            )
+        shares = [argument(Slot(Symbol("weight"), WEIGHT, tree), "Mixture") for tree in weights]
+        parts = [self.distribution(tree, argument) for tree in components]
+        for part, tree in zip(parts, components, strict=True):
+            if part.family.support.discrete != parts[0].family.support.discrete:
+                raise tree.place.error("A mixture cannot join a density with a mass function: their units differ.")
+            if any(bounds.kind == "simplex" for bounds in part.family.parameters.values()):
+                raise tree.place.error(f"A mixture of {tree.text}s is just another {tree.text}. Fit that.")
+        family = mixture([part.family for part in parts])
+        values = [*shares, *(value for part in parts for value in part.arguments.values())]
+        text = f"Mixture({', '.join([*map(unparse, weights), *(part.text for part in parts)])})"
+        return Distribution(family, dict(zip(family.parameters, values, strict=True)), text)
+
+    def own(self, call: Tree) -> Distribution:
+        if len(call.children) != 3 or any(child.kind == "keyword" for child in call.children):
+            raise call.place.error(f"{call.text} takes the function and then its support: {call.text}(f, low, high).")
+        self.scope.in_density = True
+        function = self.scope.number(call.children[0])
+        self.scope.in_density = False
+        low, high = map(self.scope.number, call.children[1:])
+        if low.is_number and high.is_number and not low < high:
+            raise call.children[2].place.error("The upper end of the support must be above the lower.")
+        inputs = sorted(sympy.Tuple(function, low, high).free_symbols - {y}, key=lambda symbol: symbol.name)
+        # The family's own symbols carry the declared bounds, which let SymPy take its logarithm apart.
+        ranges = {symbol: self.declared_range(symbol.name) for symbol in inputs}
+        slots = {symbol: Dummy(symbol.name, **ranges[symbol].symbol("_").assumptions0) for symbol in inputs}
+        function, low, high = (e.xreplace(slots) for e in (function, low, high))
+        family = own_family(call.text, function, low, high, {slots[symbol]: ranges[symbol] for symbol in inputs})
+        return Distribution(family, {slots[symbol]: symbol for symbol in inputs}, unparse(call))
+
+    def declared_range(self, name: str) -> Range:
+        tree = self.outline.bounds.get(name)
+        if tree is None:
+            return REAL
+        if tree.kind != "list" or len(tree.children) != 2:
+            raise tree.place.error(f"Bounds are two numbers, as in {name} in (0, inf).")
+        bounds = Range(*map(constant, tree.children))
+        if not bounds.low < bounds.high:
+            raise tree.place.error("The upper bound must be above the lower. To hold a parameter still, use `fixed`.")
+        return bounds
+
+    def parameter(self, name: str, placeholder: Symbol, formula: Formula | None) -> Parameter:
+        needed = self.ranges.get(placeholder, REAL)
+        bounds = needed & self.declared_range(name)
+        if not bounds.low < bounds.high:
+            raise self.outline.bounds[name].place.error(f"These bounds leave no room: {name} must lie in {needed}.")
+        if formula is not None:
+            link, place = self.outline.formulas[name][1], self.outline.declared[name].place
+            if name in self.fixed:
+                raise place.error(f"{name} has a formula and is fixed too. Fix a coefficient, such as {name}[x].")
+            if link and needed.kind == "simplex" and link.name != "logit":
+                raise place.error("Probabilities of several levels take the softmax, so leave out the link.")
+            formula = replace(formula, link=link or needed.link)
+        return Parameter(name, bounds.symbol(name), bounds, formula)
+
+    def check_use(self, unknowns: dict[str, Symbol]) -> None:
+        used = [*unknowns, *self.scope.definitions]
+        for name, tree in self.outline.declared.items():
+            if name not in used:
+                raise tree.place.error(f"{name} is not in the likelihood. {suggestion(name, used, 'parameters')}")
+        if len(unknowns) > limits.PARAMETERS:
+            raise ModelError(
+                f"The model names {len(unknowns)} parameters, over the limit of {limits.PARAMETERS}. "
+                "A formula can hold many more: mu ~ x1 + x2."
+            )
+
+    def check_fixed(self, unused: list[str], parameters: dict[str, Parameter]) -> None:
+        for name in unused:
+            owner = parameters.get(name.partition("[")[0])
+            if owner is None or owner.formula is None:
+                mend = suggestion(name, parameters, "parameters")
+                raise ModelError(f"`fixed` names {name}, which is not a parameter of the model. {mend}")
+
+    def prior(self, statement: Statement, parameters: dict[str, Parameter], known: dict[str, Symbol]) -> Prior:
+        """Adds the prior's hyperparameters to `known`."""
+        target, name = statement.target, statement.target.text
+        if name not in parameters:
+            raise target.place.error(f"{name} is {'fixed' if name in known else 'defined'}, so it cannot have a prior.")
+        parameter = parameters[name]
+        if parameter.formula is not None and statement.selector is None:
+            raise target.place.error(f"{name} has a formula. Put the prior on its coefficients: {name}[*] ~ ...")
+        if parameter.formula is None and statement.selector is not None:
+            raise target.place.error(f"{name} has no formula, and so no coefficients. Write {name} ~ ...")
+        if parameter.formula is None and parameter.range.kind == "simplex":
+            raise target.place.error(f"{name} is a set of probabilities, which no family here describes.")
+        if any(tree.kind == "call" and tree.text in calls.OWN for tree in statement.body.walk()):
+            raise statement.body.place.error("A prior takes a named family, or a mixture of them.")
+
+        def argument(slot: Slot, _: str) -> Expr:
+            for tree in slot.tree.walk():
+                if tree.kind in ("name", "column") and tree.text not in ("pi", "inf"):
+                    if tree.text not in self.fixed:
+                        raise tree.place.error(
+                            f"The prior's {tree.text} has no value. Write a number, or set it with "
+                            f"fixed={{{tree.text!r}: ...}} (--fixed {tree.text}=...), or scan it with `path`."
+                        )
+                    known.setdefault(tree.text, (slot.range if tree is slot.tree else REAL).symbol(tree.text))
+            return Named(known).number(slot.tree)
+
+        distribution = self.distribution(statement.body, argument)
+        if distribution.family.support.discrete:
+            raise statement.body.place.error(f"{name} is continuous, so its prior needs a density, not counts.")
+        return Prior(name, statement.selector, distribution)
+
+    def statements(
+        self, likelihood: Distribution, parameters: dict[str, Parameter], priors: tuple[Prior, ...]
+    ) -> Iterator[str]:
+        yield f"{quoted(self.response)} ~ {likelihood.text}"
+        for name, tree in self.outline.definitions.items():
+            yield f"{name} = {' '.join(tree.place.text.split())}"
+        for name, parameter in parameters.items():
+            if formula := parameter.formula:
+                yield f"{name if formula.link is IDENTITY else f'{formula.link.name}({name})'} ~ {formula.text}"
+        for name in self.outline.bounds:
+            yield f"{name} in {self.declared_range(name)}"
+        for prior in priors:
+            yield f"{prior.target} ~ {prior.distribution.text}"
+
+
+def _check_number(value: Expr, slot: Slot) -> None:
+    if not value.is_number:
+        return
+    bounds, number = slot.range, float(value)
+    if bounds.kind == "count":
+        if number < 0 or not number.is_integer():
+            raise slot.tree.place.error(f"{slot.symbol.name} must be a whole number.")
+    elif not (bounds.low < number < bounds.high or (bounds.high == 1 and number in (0, 1))):
+        needed = "be above 0" if bounds == POSITIVE and math.isfinite(number) else f"lie in {bounds}"
+        raise slot.tree.place.error(f"{slot.symbol.name} must {needed}, but this is {number:g}.")
+
+
+def _sign_setter(value: Expr, unknowns: Collection[Symbol]) -> Symbol | None:
+    """The parameter that must be positive for a product such as theta*t or s*mu**power to be."""
+    doubtful = [
+        base
+        for base, exponent in (factor.as_base_exp() for factor in sympy.Mul.make_args(value))
+        if exponent.is_odd and not base.is_nonnegative and (base in unknowns or not base.is_Symbol)
+    ]
+    return doubtful[0] if len(doubtful) == 1 and doubtful[0] in unknowns else None
+
+
+def _within_prior(parameter: Parameter, prior: Prior) -> Parameter:
+    support = prior.distribution.family.support.substituted(prior.distribution.arguments)
+    low, high = (
+        float(end) if end.is_number else far for end, far in ((support.low, -math.inf), (support.high, math.inf))
+    )
+    bounds = parameter.range & Range(low, high)
+    if not bounds.low < bounds.high:
+        raise ModelError(f"The prior on {parameter.name} allows none of its values, which lie in {parameter.range}.")
+    return replace(parameter, range=bounds, symbol=bounds.symbol(parameter.name))

@@ -1,0 +1,137 @@
+"""A model with every name resolved: what the text means for a given set of columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from sympy import Expr, Symbol
+
+from thetahat.families import Family, Link, Range
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+
+
+@dataclass(frozen=True)
+class HasLabel:
+    """1 where the column holds the label, and 0 elsewhere."""
+
+    name: str
+    label: str
+
+
+@dataclass(frozen=True, eq=False)
+class Quantity:
+    """An expression of the data alone. A condition is one whose values are 0 and 1."""
+
+    text: str
+    expression: Expr
+    sources: Mapping[Symbol, Source]
+
+    @property
+    def column(self) -> str | None:
+        """The column's name, if this is nothing but a column."""
+        source = self.sources.get(self.expression)
+        return source.name if isinstance(source, Column) else None
+
+    def columns(self) -> Iterator[str]:
+        for source in self.sources.values():
+            yield from source.argument.columns() if isinstance(source, Atom) else [source.name]
+
+
+@dataclass(frozen=True, eq=False)
+class Atom:
+    """What a formula multiplies into terms: a quantity, perhaps under C, center, scale, poly, bs or cr."""
+
+    name: str
+    argument: Quantity
+    function: str = ""
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+Source = Column | HasLabel | Atom
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    text: str
+    link: Link
+    terms: tuple[tuple[Atom, ...], ...]  # the empty term is the intercept
+    offsets: tuple[Quantity, ...] = ()
+    nesting: tuple[Atom, ...] = ()  # those to the left of a /, which must turn out to be factors
+
+    @property
+    def intercept(self) -> bool:
+        return () in self.terms
+
+    @cached_property
+    def atoms(self) -> tuple[Atom, ...]:
+        return tuple(dict.fromkeys(atom for term in self.terms for atom in term))
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    """A named unknown. With a formula it differs from row to row, and its coefficients are the unknowns."""
+
+    name: str
+    symbol: Symbol
+    range: Range
+    formula: Formula | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Distribution:
+    """A family with an expression for each of its parameters."""
+
+    family: Family
+    arguments: Mapping[Symbol, Expr]  # by the family's own symbols, in order
+    text: str  # with its keywords spelt out
+
+    @property
+    def logdensity(self) -> Expr:
+        """In terms of `families.y` and the model's symbols."""
+        return self.family.logdensity.xreplace(self.arguments)
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    parameter: str
+    selector: str | None  # None: the parameter itself. "*": each coefficient but the intercept. Else one coefficient
+    distribution: Distribution
+
+    @property
+    def target(self) -> str:
+        return self.parameter if self.selector is None else f"{self.parameter}[{self.selector}]"
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    response: str
+    likelihood: Distribution  # its arguments have the definitions written out
+    parameters: Mapping[str, Parameter]  # the unknowns, in order of appearance
+    known: Mapping[str, Symbol]  # constants whose values `fixed` supplies, hyperparameters among them
+    sources: Mapping[Symbol, Source]  # the data in the likelihood's arguments
+    definitions: Mapping[str, Expr]  # each written out
+    priors: tuple[Prior, ...]
+    statements: tuple[str, ...]  # for display
+    renamed: Mapping[str, str]  # names in the text that took a header in another letter case
+
+    @property
+    def family(self) -> Family:
+        return self.likelihood.family
+
+    @cached_property
+    def formulas(self) -> dict[str, Formula]:
+        return {name: p.formula for name, p in self.parameters.items() if p.formula is not None}
+
+    @cached_property
+    def covariates(self) -> tuple[str, ...]:
+        """The columns that a prediction needs."""
+        quantities = [q for f in self.formulas.values() for q in (*(a.argument for a in f.atoms), *f.offsets)]
+        names = [source.name for source in self.sources.values()]
+        return tuple(dict.fromkeys([*names, *(name for quantity in quantities for name in quantity.columns())]))

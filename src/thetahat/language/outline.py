@@ -1,0 +1,107 @@
+"""Sorting a model's statements by what they do, before any name is resolved."""
+
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from thetahat.errors import ModelError
+from thetahat.families import LINKS, Link, family_named, forms_of
+from thetahat.language import calls
+from thetahat.language.spelling import suggestion
+from thetahat.language.syntax import Statement, Tree, parse_expression, parse_statements
+
+
+@dataclass
+class Outline:
+    response: Tree
+    likelihood: Tree
+    formulas: dict[str, tuple[Tree, Link | None]] = field(default_factory=dict)
+    definitions: dict[str, Tree] = field(default_factory=dict)
+    bounds: dict[str, Tree] = field(default_factory=dict)
+    priors: list[Statement] = field(default_factory=list)
+    declared: dict[str, Tree] = field(default_factory=dict)  # where each name has a statement of its own
+    implied: frozenset[str] = frozenset()  # parameters that `family=` brought in
+    mentioned: frozenset[str] = frozenset()  # every name in the text
+
+    def add(self, statement: Statement) -> None:
+        target, link = _target(statement)
+        name = target.text
+        is_prior = statement.relation == "~" and calls.is_distribution(statement.body)
+        if link and (is_prior or statement.relation != "~"):
+            raise statement.target.place.error("Only a formula takes a link, as in log(rate) ~ x.")
+        if statement.selector is not None and not is_prior:
+            raise target.place.error("Only a prior can single out coefficients, as in mu[*] ~ Normal(0, 1).")
+        if is_prior:
+            repeated = any((p.target.text, p.selector) == (name, statement.selector) for p in self.priors)
+        else:
+            repeated = name in self.formulas or name in self.definitions or name in self.bounds
+        if repeated:
+            raise target.place.error(
+                f"{name} already has a statement that this one would overrule. "
+                "A parameter takes one formula, one definition or one pair of bounds, and one prior."
+            )
+        self.declared.setdefault(name, target)
+        if is_prior:
+            self.priors.append(statement)
+        elif statement.relation == "~":
+            self.formulas[name] = (statement.body, link)
+        else:
+            (self.definitions if statement.relation == "=" else self.bounds)[name] = statement.body
+
+
+def _target(statement: Statement) -> tuple[Tree, Link | None]:
+    target = statement.target
+    if target.kind == "name":
+        return target, None
+    if target.kind == "call" and len(target.children) == 1 and target.children[0].kind == "name":
+        if target.text not in LINKS:
+            raise target.place.error(f"There is no link {target.text}. {suggestion(target.text, LINKS, 'links')}")
+        return target.children[0], LINKS[target.text]
+    raise target.place.error("A statement starts with the name of a parameter.")
+
+
+@lru_cache(maxsize=256)
+def outline(text: str, family: str | None = None) -> Outline:
+    statements = parse_statements(text)
+    if not statements:
+        raise ModelError("The model is empty. Write a likelihood, such as: y ~ Normal(mu, sigma); mu ~ x")
+    first, *others = statements
+    if first.relation != "~" or first.selector is not None:
+        raise first.target.place.error("The first statement must be the likelihood, such as y ~ Normal(mu, sigma).")
+    if first.target.kind not in ("name", "column"):
+        raise first.target.place.error(
+            "The response must be a column; put a name with spaces or signs in backticks. "
+            "For a Normal model of log(y), use the family LogNormal."
+        )
+    if calls.is_distribution(first.body):
+        if family is not None:
+            raise first.body.place.error(f"The model names its family already, so leave out family={family!r}.")
+        result = Outline(first.target, first.body)
+    else:
+        result = _short_form(first, family or "Normal")
+    for statement in others:
+        result.add(statement)
+    trees = [result.likelihood, *(tree for s in statements for tree in (s.target, s.body))]
+    result.mentioned = frozenset(t.text for tree in trees for t in tree.walk() if t.kind in ("name", "column"))
+    return result
+
+
+def _short_form(first: Statement, family: str) -> Outline:
+    """`y ~ x` with a family: the formula goes to the family's regression parameter."""
+    call = parse_expression(family)
+    if call.text == "Mixture" or call.text in calls.OWN:
+        raise call.place.error(f"With {call.text}, write the likelihood and its formulas as separate statements.")
+    named = family_named(call.text) if call.kind in ("name", "call") else None
+    if named is None:
+        raise calls.unknown_family(call.text, call.place)
+    natural = next(form for form in forms_of(named) if named.regression in form.keywords)
+    bare = call.kind == "name"
+    call = parse_expression(calls.signature(natural)) if bare else Tree("call", named.name, call.place, call.children)
+    form, slots = calls.match(call)
+    keyword = named.regression
+    slot = slots[(form if keyword in form.keywords else natural).keywords.index(keyword)]
+    if slot.tree.kind != "name":
+        raise slot.tree.place.error("This argument takes the formula, so it must be a plain name.")
+    implied = frozenset(s.tree.text for s in slots if bare and s.range.kind != "count")
+    result = Outline(first.target, call, implied=implied)
+    result.add(Statement(slot.tree, "~", first.body))
+    return result
