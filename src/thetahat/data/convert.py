@@ -56,8 +56,8 @@ def from_pandas(series: "pd.Series[Any]") -> Stored:
     return _from_objects(series.to_numpy(dtype=object))
 
 
-def from_arrow(values: Any, *, declared_order: bool = True) -> Stored:
-    """An Arrow array. A dictionary is a factor, in its own order if `declared_order` and else sorted."""
+def from_arrow(values: Any, *, declared_order: bool = False) -> Stored:
+    """An Arrow array. A dictionary is a factor, sorted unless it is marked as ordered or has a `declared_order`."""
     if isinstance(values, pa.ChunkedArray):
         values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
     kind, types = values.type, pa.types
@@ -65,7 +65,8 @@ def from_arrow(values: Any, *, declared_order: bool = True) -> Stored:
         labels = [None if pd.isna(label) else as_level(label) for label in values.dictionary.to_pylist()]
         codes = pc.fill_null(values.indices.cast(pa.int32()), -1).to_numpy()
         levels = tuple(dict.fromkeys(label for label in labels if label is not None))
-        return Factor(codes, levels) if declared_order and len(levels) == len(labels) else sorted_factor(codes, labels)
+        keep = (declared_order or kind.ordered) and len(levels) == len(labels)
+        return Factor(codes, levels) if keep else sorted_factor(codes, labels)
     if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
         values = values.cast(pa.large_string())
         return Text(pc.fill_null(values, "") if values.null_count else values)

@@ -15,7 +15,7 @@ from thetahat.data.dialect import Dialect, find_dialect, standard_form
 from thetahat.data.file import File, option
 from thetahat.data.footer import observations
 from thetahat.data.grid import Grid, GridTable
-from thetahat.data.header import Header, Wanted, column_names
+from thetahat.data.header import Wanted, column_names
 from thetahat.data.numerals import Strings, matches
 from thetahat.errors import DataError
 
@@ -29,7 +29,6 @@ def delimited_table(content: bytes, file: File, wanted: Wanted) -> GridTable:
         *above, body = text.split("\n", dialect.skip)
         if len(above) < dialect.skip or not body or body.isspace():
             raise DataError(f"{file.name} has no rows of data.")
-        dialect = _with_row_names(dialect, body)
         body, sep = standard_form(body, dialect.sep)
         columns, lengths = _split(body, sep, dialect.width)
         lines = _line_numbers(body, sep, len(lengths), dialect.skip, file)
@@ -63,15 +62,6 @@ def _decode(content: bytes, file: File) -> str:
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     return text.lstrip("\ufeff").removesuffix("\x1a")
-
-
-def _with_row_names(dialect: Dialect, body: str) -> Dialect:
-    """R's write.table starts each row with a quoted name, and leaves that column out of the header."""
-    cells = dialect.header.cells
-    one_more = all(len(row) == len(cells) + 1 for row in dialect.rows) and any(row[-1] for row in dialect.rows)
-    if cells and one_more and body.startswith('"'):
-        return replace(dialect, header=Header(("", *cells), dialect.header.start))
-    return dialect
 
 
 def _split(body: str, sep: str, width: int) -> tuple[list[Strings], Integers]:

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from thetahat.data.file import File
@@ -78,8 +78,24 @@ def _split(head: str, sep: str, file: File, wanted: Wanted) -> Dialect:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter)
     rows, ends = [], [0]
     for row in islice(reader, HEAD + (file.header or 0)):
-        rows.append([cell.strip() for cell in row])
+        rows.append(_uncommented([cell.strip() for cell in row], sep, wanted))
         ends.append(reader.line_num)
     stated = file.header and sum(end < file.header for end in ends)
     header = find_header(rows, wanted, stated)
-    return Dialect(sep, header, [row for row in rows[header.start :] if any(row)], ends[min(header.start, len(rows))])
+    skip = ends[min(header.start, len(rows))]
+    rows = [row for row in rows[header.start :] if any(row)]
+    # R's write.table starts each row with a quoted name, and leaves that column out of the header.
+    one_more = all(len(row) == len(header.cells) + 1 for row in rows) and any(row[-1] for row in rows)
+    if header.cells and one_more and text.split("\n", skip)[-1].startswith('"'):
+        header = replace(header, cells=("", *header.cells))
+    return Dialect(sep, header, rows, skip)
+
+
+def _uncommented(row: list[str], sep: str, wanted: Wanted) -> list[str]:
+    """NumPy's savetxt, like many instruments, writes the header as a comment."""
+    if not row or not row[0].startswith("#") or wanted.score(row[:1])[1]:
+        return row
+    first = row[0][1:].strip()
+    if sep == " " and not first:
+        return row[1:]
+    return [first, *row[1:]] if wanted.score([first])[1] else row

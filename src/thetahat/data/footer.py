@@ -1,4 +1,4 @@
-"""Rows under the header that are not observations: blanks, repeated headers, comments, notes and totals."""
+"""Rows under the header that are not observations: blanks, units, repeated headers, comments, notes and totals."""
 
 import re
 from collections.abc import Sequence
@@ -17,17 +17,18 @@ _TAIL = 30  # rows searched for a footer
 _NOTE = re.compile(r"(?:sources?|notes?)\s*:|[#*†©]+ ?\w+ |\(\d+ rows?\b.*\)$", re.IGNORECASE)
 _TOTAL = re.compile(r"(?:(?:grand|sub)[ -]?)?(?:totals?|totale|totaal|sum|summe|somme|suma|gesamt):?", re.IGNORECASE)
 _MEAN = re.compile(r"(?:mean|average|avg|mittelwert|moyenne):?", re.IGNORECASE)
+_SYMBOL = (
+    r"(?:[kcdmµμn]?(?:[gmslLMVAWJN]|mol|Pa|Hz)|°[CF]|%|[$€£]|h|min|days?|years?|lbs?|ft|pp[mb]|pcs|USD|EUR)[²³23]?"
+)
+_UNIT = re.compile(rf"[(\[]\D.*[)\]]|{_SYMBOL}(?:/{_SYMBOL})*")
 
 
 def observations(grid: Grid, header: Sequence[str]) -> tuple[Grid, list[str]]:
-    """The rows that are data, and a note on each row of the footer."""
+    """The rows that are data, and a note on each row of units or of the footer."""
     grid = grid.keep(~grid.equal_to([""] * len(grid.columns)))
     if filled(header) > 1:
         grid = grid.keep(~grid.equal_to(header))
-    hashed = np.asarray(pc.starts_with(grid.cells(0), "# "), dtype=bool)
-    if 0 < 2 * hashed.sum() < len(hashed):
-        grid = grid.keep(~hashed)
-
+    grid = _without_comments(grid)
     notes: list[str] = []
     while len(grid.rows) > 1 and len(notes) < _TAIL:
         last = grid.row(-1)
@@ -36,7 +37,28 @@ def observations(grid: Grid, header: Sequence[str]) -> tuple[Grid, list[str]]:
             break
         notes.insert(0, f"Left out {grid.place(-1)}, which is {kind}.")
         grid = grid.keep(slice(-1))
+    if header and len(grid.rows) > 1 and _is_units(grid.row(0), grid.row(1)):
+        notes.insert(0, f"Left out {grid.place(0)}, which is a row of units.")
+        grid = grid.keep(slice(1, None))
     return grid, notes
+
+
+def _without_comments(grid: Grid) -> Grid:
+    """Drop lines such as "# recalibrated here" and Markdown's fences, but not rows labelled "# 1"."""
+    first = grid.cells(0)
+    marked = np.array(pc.or_(pc.starts_with(first, "# "), pc.equal(first, "```")), dtype=bool)
+    if 2 * marked.sum() >= len(marked):
+        return grid
+    for row in np.flatnonzero(marked).tolist():
+        cells = grid.row(row)
+        marked[row] = not any(map(looks_numeric, [cells[0][2:], *cells[1:]]))
+    return grid.keep(~marked)
+
+
+def _is_units(first: list[str], second: list[str]) -> bool:
+    """Whether the first row has no numbers, and only units such as kg or (years) where the second has them."""
+    over_numbers = [cell for cell, below in zip(first, second, strict=True) if is_word(cell) and looks_numeric(below)]
+    return bool(over_numbers) and all(map(_UNIT.fullmatch, over_numbers)) and not any(map(looks_numeric, first))
 
 
 def _is_note(grid: Grid, last: list[str]) -> bool:

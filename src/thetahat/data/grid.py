@@ -66,6 +66,8 @@ class Grid:
 
     def _decimal_mark(self, mark: str) -> str | None:
         """The decimal mark behind cells such as 1,234: as the other columns prove, else as the separator suggests."""
+        if self.sep == "," and mark == "." and "," in self._proved_marks:
+            return None  # A quoted "1,2" may be a list of answers, which is too weak a reason to read 1.234 as 1234.
         if self._proved_marks:
             return next(iter(self._proved_marks)) if len(self._proved_marks) == 1 else None
         if self.sep == ";":
@@ -82,8 +84,9 @@ class Grid:
         marks: set[str] = set()
         for column in range(len(self.columns)):
             # A workbook's stored numbers say nothing of how its text is written.
-            if not self.typed or self.typed[column] is None:
-                marks |= decimal_marks(sample.cells(column))
+            typed = self.typed[column] if self.typed else None
+            written = sample if typed is None else sample.keep(np.isnan(typed[sample.rows]))
+            marks |= decimal_marks(written.cells(column))
         return marks
 
 

@@ -64,9 +64,12 @@ def find_header(rows: Rows, wanted: Wanted, stated: int | None) -> Header:
         has_response, count = wanted.score(rows[position])
         return has_response, count > 0 and heads_numbers(position), count, filled(rows[position])
 
-    # Without numbers to go by, only the first full row can be told from the data.
-    full = [position for position in wide if filled(rows[position]) >= width]
-    candidates = used if numeric else [position for position in used if position <= full[:2][-1] + 5]
+    candidates = used
+    if not numeric:
+        # With no numbers to tell them by, all rows after the first full one that holds a name are data.
+        named = (position for position in wide if filled(rows[position]) >= width and rank(position)[1])
+        last = next(named, used[-1])
+        candidates = [position for position in used if position <= last]
     best = max(candidates, key=rank)
     if not any(rank(best)[:2]):
         worded = [position for position in wide[:5] if heads_numbers(position)]

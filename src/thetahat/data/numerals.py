@@ -43,19 +43,27 @@ def decimal_marks(cells: Strings) -> set[str]:
     """The decimal marks that some cell proves: 1,5 proves the comma, and 1,500 proves nothing."""
     bare = _without_signs(cells)
     point, comma = matches(bare, numeral(".")), matches(bare, numeral(","))
+    if (point | comma).sum() < (~point & ~comma & ~among(pc.utf8_lower(bare), MISSING_NUMBERS)).sum():
+        return set()  # labels, of which a few happen to look like numbers
     return {mark for mark, proof in ((".", point & ~comma), (",", comma & ~point)) if proof.any()}
 
 
 def plain_numbers(cells: Strings, decimal: str | None) -> Floats | None:
-    """The values if every cell is written as a program would write it. This is many times faster than `parse`."""
+    """The values if every cell is bare digits with at most a decimal mark. This is many times faster than `parse`."""
     glance = cells[:_GLANCE]
+    if decimal is None:
+        proved = decimal_marks(glance)
+        decimal = proved.pop() if len(proved) == 1 else None
+    # Arrow's cast knows only the point, which here would separate thousands or be in doubt.
+    if decimal != "." and pc.any(pc.match_substring(cells, ".")).as_py():
+        return None
     try:
         for part in (glance, cells):  # A failing cast is slow, so most failures are met on a few cells.
-            values = _to_floats(pc.if_else(among(part, frozenset({"", "NA"})), None, part))
+            digits = pc.replace_substring(part, ",", ".") if decimal == "," else part
+            values = _to_floats(pc.if_else(among(part, frozenset({"", "NA"})), None, digits))
     except pa.ArrowInvalid:
         return None
-    proved = decimal == "." or (decimal is None and not matches(glance, numeral(",") + "||NA").all())
-    return values if proved or not pc.any(pc.match_substring(cells, ".")).as_py() else None
+    return values
 
 
 def parse(cells: Strings, decimal: str | None, tiebreak: Tiebreak) -> Numerals:
@@ -74,7 +82,7 @@ def parse(cells: Strings, decimal: str | None, tiebreak: Tiebreak) -> Numerals:
 
     digits = _replace(bare, "[, '’]", "") if decimal == "." else _replace(_replace(bare, "[. '’]", ""), ",", ".")
     number = fits[decimal] | matches(bare, INFINITY)
-    percent = number & np.asarray(pc.ends_with(cells, "%"), dtype=bool)
+    percent = number & matches(cells, r".*[%％]\)?")
     if percent.any():
         # Moving the point in the text gives 0.07 exactly, which 7 * 0.01 does not.
         shifted = percent & matches(digits, r"[-+.\d]+")
@@ -101,12 +109,16 @@ def _without_signs(cells: Strings) -> Strings:
     """The cells without percent and currency signs, and with every way to write a negative number as "-"."""
     if matches(cells, r"[-\d.,]*|NA").all():
         return cells
+    wide = matches(cells, "[０-９．，＋－％]+")
+    if wide.any():
+        cells = pc.if_else(wide, pc.utf8_normalize(cells, "NFKC"), cells)
     for pattern, replacement in (
         (SPACE, " "),
         (MINUS, "-"),
         (rf"^([-+(]?) *(?:{CURRENCY}) *", r"\1"),
         (rf"([\d)]) *(?:{CURRENCY}|%)(\)?)$", r"\1\2"),
         (r"^\( *(\d[\d., '’]*)\)$", r"-\1"),
+        (r"^(\d[\d., '’]*[.,]\d+)-$", r"-\1"),  # Only with a mark, since "60-" is an age band.
     ):
         cells = _replace(cells, pattern, replacement)
     return cells

@@ -45,9 +45,11 @@ class ParquetTable(Table):
     def _load(self, position: int) -> Stored:
         name = self.names[position]
         try:
-            return from_arrow(self.dataset.to_table(columns={name: ds.field(name)}).column(0))
+            values = self.dataset.to_table(columns={name: ds.field(name)}).column(0)
         except (pa.ArrowException, OSError) as error:
             raise self._unreadable(error) from None
+        # A dictionary that pandas wrote is in its Categorical's order; any other follows the order of the rows.
+        return from_arrow(values, declared_order=self.dataset.schema.pandas_metadata is not None)
 
     def _unreadable(self, error: Exception) -> DataError:
         return DataError(f"Cannot read {self._source} as one Parquet table: {error}")

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 from thetahat.arrays import Floats, Integers, Mask, Numbers
 from thetahat.data.columns import Column, Factor, as_level, factor_of_numbers, sorted_factor
 from thetahat.data.numerals import Numerals, Strings, Tiebreak, matches, parse, plain_numbers
-from thetahat.data.spelling import DASHES, DATE, MISSING_LABELS, MISSING_NUMBERS
+from thetahat.data.spelling import CURRENCY, DASHES, DATE, INFINITY, MISSING_LABELS, MISSING_NUMBERS
 
 _TRUTH = {"true": 1.0, "false": 0.0}
-_HAS_DIGIT = re.compile(r"\d")
+_WORD = re.compile(rf"(?!{INFINITY}$|{CURRENCY})(?:[^\W\d].*|\D*)", re.IGNORECASE)  # surely not a number
 _FEW = 50  # distinct cells, up to which a Python loop is quicker than Arrow's set-up
 
 
@@ -55,6 +55,9 @@ class Text:
         number, stray = np.isfinite(self._numerals.values), self._numerals.stray
         if not stray.any() and number.any():
             return self.numbers()
+        if not stray.any() and not np.isinf(self._numerals.values).any():
+            labels = self._labels()  # only words that would be missing among numbers, such as "None"
+            return labels if labels.levels else self.numbers()
         dates = matches(distinct, DATE)[codes]
         if 2 * dates.sum() > stray.sum() + number.sum():
             self._refuse(dates, "is a date or a time. Turn it into a number, such as days since the start{or_labels}")
@@ -106,7 +109,7 @@ class Text:
     def _is_wordy(self) -> bool:
         """A quick proof, for the usual factor, that no cell is a number and some cell is a word."""
         words = self._few_words
-        return bool(words) and not any(_HAS_DIGIT.search(word) or "inf" in word for word in words.values())
+        return bool(words) and all(map(_WORD.fullmatch, words.values()))
 
     def _refuse(self, bad: Mask, problem: str) -> None:
         if bad.any():
