@@ -105,6 +105,7 @@ def test_random_tables_come_back_exactly(load, sep, decimal, grouped):
         ("y;x\n1.234;1.5\n5;2", [1.234, 5]),
         ("y\n1.234\n5", [1.234, 5]),
         ("y\n1,5\n2,25", [1.5, 2.25]),
+        ("y\n1.5\n2.5-", [1.5, -2.5]),
         ("1.5\n2.5", [1.5, 2.5]),
         ("y\n7%\n12.5 %\n0", [0.07, 0.125, 0]),
         ("y\n1'234.5\n12,34,567.5\n2.5-\n１２．５", [1234.5, 1234567.5, -2.5, 12.5]),
@@ -119,6 +120,12 @@ def test_random_tables_come_back_exactly(load, sep, decimal, grouped):
 )
 def test_numbers(load, content, expected):
     assert_array_equal(load(content).column("y"), expected)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le"])
+@pytest.mark.parametrize("name", ["Größe", "dose (µg)", "T °C", "año", "m²", "cost £", "cost €", "âge", "18–25"])
+def test_one_accented_letter_is_enough(load, name, encoding):
+    assert load(f"y,{name}\n1,2\n3,4\n".encode(encoding)).names == ("y", name)
 
 
 def test_a_late_fraction_is_not_rounded(load):

@@ -50,6 +50,12 @@ def test_booleans_dates_and_strays_in_a_sheet(workbook):
         table.column("x")
 
 
+def test_a_merged_label_counts_for_each_of_its_rows(tmp_path):
+    frame = pd.DataFrame({"g": ["a", "a", "b", "b"], "k": [1, 2, 1, 2], "y": [1.5, 2, 3, 4]})
+    frame.set_index(["g", "k"]).to_excel(tmp_path / "d.xlsx", merge_cells=True)
+    assert as_table(tmp_path / "d.xlsx", response="y").column("g").codes.tolist() == [0, 0, 1, 1]
+
+
 def test_several_sheets_that_fit_need_a_choice(workbook):
     sheets = {"May": [["y"], [1]], "June": [["y"], [2]]}
     with pytest.raises(DataError, match=r"'May', 'June'.*--sheet.*sheet="):

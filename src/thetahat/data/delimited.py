@@ -20,6 +20,8 @@ from thetahat.data.numerals import Strings, matches
 from thetahat.errors import DataError
 
 _BLOCK = 1 << 24  # bytes that Arrow splits at a time, and so the longest row
+# A table has too few letters to tell code pages apart: left free, chardet reads "Größe" as Chinese.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 def delimited_table(content: bytes, file: File, wanted: Wanted) -> GridTable:
@@ -47,7 +49,9 @@ def delimited_table(content: bytes, file: File, wanted: Wanted) -> GridTable:
 
 
 def _decode(content: bytes, file: File) -> str:
-    encoding = file.encoding or chardet.detect(content, max_bytes=len(content), prefer_superset=True)["encoding"]
+    encoding = (
+        file.encoding or chardet.detect(content, max_bytes=len(content), include_encodings=_ENCODINGS)["encoding"]
+    )
     if encoding is None:
         raise DataError(
             f"{file.name} is not text, a workbook or Parquet. Save it as CSV or, if it is text, "

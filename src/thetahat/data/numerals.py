@@ -107,7 +107,7 @@ def _off_unit(cells: Strings, counted: Mask, percent: Mask) -> Mask:
 
 def _without_signs(cells: Strings) -> Strings:
     """The cells without percent and currency signs, and with every way to write a negative number as "-"."""
-    if matches(cells, r"[-\d.,]*|NA").all():
+    if matches(cells, r"-?[\d.,]*|NA").all():
         return cells
     wide = matches(cells, "[０-９．，＋－％]+")
     if wide.any():

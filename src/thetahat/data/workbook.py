@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported, SheetTypeEnum, SheetVisibleEnum
 
 from thetahat.arrays import Floats
 from thetahat.data.columns import as_level
@@ -20,7 +20,7 @@ def workbook_table(content: bytes, file: File, wanted: Wanted) -> GridTable:
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         sheet, header = _choose_sheet(book, file, wanted)
-        rows = book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)[header.start :]
+        rows = _data_rows(book, sheet, header.start)
     except CalamineError as error:
         raise DataError(f"{file.name} cannot be read as a workbook ({error}). Save it again as .xlsx or CSV.") from None
 
@@ -40,11 +40,28 @@ def workbook_table(content: bytes, file: File, wanted: Wanted) -> GridTable:
     return GridTable(column_names(header, len(columns), wanted, file), grid, notes)
 
 
+def _data_rows(book: CalamineWorkbook, name: str, start: int) -> Sequence[Sequence[object]]:
+    """The rows from `start`. A cell merged over several rows is stored once, but is meant for each of them."""
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+    except MergedCellsNotSupported:  # OpenDocument
+        return book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)[start:]
+    rows = sheet.to_python(skip_empty_area=False)
+    # A row with nothing of its own is only the lower half of a tall row, and stays blank.
+    used = [any(cell != "" for cell in row) for row in rows]
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges:
+        for position in range(top + 1, min(bottom + 1, len(rows))):
+            if top >= start and used[position] and left < len(rows[top]):
+                rows[position][left] = rows[top][left]
+    return rows[start:]
+
+
 def _choose_sheet(book: CalamineWorkbook, file: File, wanted: Wanted) -> tuple[str, Header]:
     """The sheet that was asked for, or else the only one that holds the most of the model's names."""
     headers = {}
     for name in _candidates(book, file):
-        head = book.get_sheet_by_name(name).to_python(skip_empty_area=False, nrows=HEAD + (file.header or 0))
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+        head = sheet.to_python(skip_empty_area=False, nrows=HEAD + (file.header or 0))
         rows = [[_spell(cell).strip() for cell in row] for row in head]
         if any(map(any, rows)):
             headers[name] = find_header(rows, wanted, file.header)
