@@ -27,6 +27,7 @@ __all__ = [
     "family_named",
     "forms_of",
     "q",
+    "suiting",
     "y",
 ]
 
@@ -41,6 +42,15 @@ def family_named(name: str) -> Family | None:
 
 def all_families() -> list[Family]:
     return [family for name in _MODULES if (family := family_named(name))]
+
+
+def suiting(low: float, high: float, whole: bool) -> list[str]:
+    """Everyday families for values from low to high, for the advice in an error message."""
+    if whole and low >= 0:
+        return ["Bernoulli"] if high <= 1 else ["Poisson", "NegativeBinomial"]
+    if low > 0:
+        return ["Beta"] if high < 1 else ["Gamma", "LogNormal", "Weibull"]
+    return ["Exponential", "Normal"] if low == 0 else ["Normal", "StudentT"]
 
 
 @cache

@@ -68,12 +68,12 @@ class logistic(Special):
         return logistic(x) * logistic(-x)
 
     @staticmethod
-    def log_of(x: Expr) -> Expr:
-        return -softplus(-x)
+    def log_of(x: Node) -> Node:
+        return -apply(softplus, -x)
 
     @staticmethod
-    def complement(x: Expr) -> Expr:
-        return logistic(-x)
+    def complement(x: Node) -> Node:
+        return apply(logistic, -x)
 
 
 class logaddexp(Special):
@@ -133,12 +133,12 @@ class gompertz(Special):
         return sympy.exp(x - sympy.exp(x))
 
     @staticmethod
-    def log_of(x: Expr) -> Expr:
-        return log_gompertz(x)
+    def log_of(x: Node) -> Node:
+        return apply(log_gompertz, x)
 
     @staticmethod
-    def complement(x: Expr) -> Expr:
-        return sympy.exp(-sympy.exp(x))
+    def complement(x: Node) -> Node:
+        return exp(-exp(x))
 
 
 class exp_remainder(Special):

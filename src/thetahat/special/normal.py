@@ -6,7 +6,7 @@ import sympy
 from sympy import Expr
 
 from thetahat.graph import Node, call, exp, polynomial, reciprocal, where
-from thetahat.special.base import Special
+from thetahat.special.base import Special, apply
 
 
 def _scaled_tail(x: Node) -> Node:
@@ -36,12 +36,12 @@ class normcdf(Special):
     slope = staticmethod(_density)
 
     @staticmethod
-    def log_of(x: Expr) -> Expr:
-        return log_normcdf(x)
+    def log_of(x: Node) -> Node:
+        return apply(log_normcdf, x)
 
     @staticmethod
-    def complement(x: Expr) -> Expr:
-        return normcdf(-x)
+    def complement(x: Node) -> Node:
+        return apply(normcdf, -x)
 
 
 class log_normcdf(Special):

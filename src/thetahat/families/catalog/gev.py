@@ -33,7 +33,7 @@ FAMILY = Family(
     quantile=mu + sigma * gumbel_quantile * expm1_ratio(xi * gumbel_quantile),
     guess=guess,
     regression="mu",
-    point_mass={mu: y, sigma: S.Zero, xi: S.Zero},
+    point_mass={mu: y, sigma: S.Zero},
     degenerate="for xi < -1, or a very large xi, the end of the support can close in on a single value",
     search={xi: Range(-1)},
 )

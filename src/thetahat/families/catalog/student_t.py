@@ -3,7 +3,7 @@
 The density is arranged to turn into the Normal's as df grows.
 """
 
-from sympy import Piecewise, S, log, nan, oo, pi
+from sympy import Piecewise, S, log, nan, pi
 
 from thetahat.families.family import REALS, Family, y
 from thetahat.families.ranges import POSITIVE, REAL
@@ -26,6 +26,6 @@ FAMILY = Family(
         [1, sample.median, sample.spread / 2],
     ],
     regression="mu",
-    point_mass={df: oo, mu: y, sigma: S.Zero},
+    point_mass={mu: y, sigma: S.Zero},
     degenerate="df and sigma can both go to 0 around a single value",
 )

@@ -1,0 +1,1 @@
+"""Two printers of the same graphs: NumPy for small data, and cached Numba kernels for large."""

@@ -1,0 +1,101 @@
+"""Derivatives of graphs. SymPy differentiates each function; the chain rule joins them, sharing every part."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+
+import sympy
+
+from thetahat import graph
+from thetahat.graph import ONE, ZERO, Node, in_order, rewrite, summed, where
+from thetahat.special import SPECIALS
+from thetahat.symbolic.convert import ELEMENTARY, to_graph
+
+_X = sympy.Dummy("x", real=True)
+_ARGUMENT = graph.variable("argument")
+_FUNCTIONS = {**ELEMENTARY, "exp": sympy.exp, "log": sympy.log, "sqrt": sympy.sqrt, "abs": sympy.Abs}
+_COMPARISONS = ("lt", "le", "eq")
+_WITHOUT_SLOPE = (*_COMPARISONS, "and", "or", "not", "frozen", "index", "floor")
+
+
+@cache
+def _slope(function: str) -> sympy.Expr:
+    return (_FUNCTIONS.get(function) or SPECIALS[function])(_X).diff(_X)
+
+
+class Derivative:
+    """Differentiation by one variable, remembering what it has done."""
+
+    def __init__(self, variable: Node) -> None:
+        self.variable = variable
+        self._known: dict[Node, Node] = {variable: ONE}
+
+    def __call__(self, root: Node) -> Node:
+        for current in in_order([root], skip=lambda n: n in self._known or self.variable not in n.inputs):
+            self._known[current] = self._rule(current, [self._known.get(arg, ZERO) for arg in current.args])
+        return self._known.get(root, ZERO)
+
+    @staticmethod
+    def _rule(x: Node, slopes: list[Node]) -> Node:
+        if x.op in _WITHOUT_SLOPE or all(slope is ZERO for slope in slopes):
+            return ZERO
+        match x.op:
+            case "add":
+                return slopes[0] + slopes[1]
+            case "sub":
+                return slopes[0] - slopes[1]
+            case "neg":
+                return -slopes[0]
+            case "kink":
+                return slopes[0]
+            case "mul" if x.args[0] is x.args[1]:
+                return 2 * (x.args[0] * slopes[0])
+            case "mul":
+                return slopes[0] * x.args[1] + x.args[0] * slopes[1]
+            case "reciprocal":
+                return -(x * (x * slopes[0]))
+            case "where":
+                return where(x.args[0], slopes[1], slopes[2])
+            case "sum":
+                return summed(x.args[0], slopes[1])
+        return to_graph(_slope(x.op), {_X: x.args[0]}) * slopes[0]
+
+
+def derivative(root: Node, variable: Node) -> Node:
+    return Derivative(variable)(root)
+
+
+def gradient_and_hessian(root: Node, variables: Sequence[Node]) -> tuple[list[Node], dict[tuple[int, int], Node]]:
+    """The Hessian has its entries (j, k) for j ≥ k that are not identically zero."""
+    by = [Derivative(variable) for variable in variables]
+    gradient = [d(root) for d in by]
+    entries = {(j, k): by[k](slope) for j, slope in enumerate(gradient) for k in range(j + 1)}
+    return gradient, {pair: entry for pair, entry in entries.items() if entry is not ZERO}
+
+
+def is_affine(root: Node, variables: Collection[Node]) -> bool:
+    """Whether the root is a constant plus a multiple of each variable, whatever the other inputs are."""
+    if any(n.op in (*_COMPARISONS, "abs") and not n.inputs.isdisjoint(variables) for n in in_order([root])):
+        return False
+    return all(derivative(root, variable).inputs.isdisjoint(variables) for variable in variables)
+
+
+def substitute(roots: Sequence[Node], values: Mapping[Node, Node]) -> list[Node]:
+    return rewrite(roots, lambda current: values.get(current, current))
+
+
+@cache
+def _formula(function: str) -> Node:
+    return elementary([SPECIALS[function].stable(_ARGUMENT)])[0]
+
+
+def elementary(roots: Sequence[Node]) -> list[Node]:
+    """The same values in the operations that printers know. The result is not for differentiating."""
+
+    def expand(current: Node) -> Node:
+        if current.op in ("frozen", "kink"):
+            return current.args[0]
+        if current.op in SPECIALS and current.op not in ("log1p", "expm1"):
+            return substitute([_formula(current.op)], {_ARGUMENT: current.args[0]})[0]
+        return current
+
+    return rewrite(roots, expand)

@@ -1,0 +1,101 @@
+"""A family at given arguments: its density, tails and interval probabilities as graphs."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property, reduce
+from typing import Any
+
+from sympy import Symbol
+
+from thetahat import families
+from thetahat.families import Dual, Family, Mixed, Quadrature, Tails
+from thetahat.graph import INFINITY, TRUE, Node, call, where
+from thetahat.special import apply, log1mexp, logaddexp
+from thetahat.symbolic.algebra import log
+from thetahat.symbolic.convert import to_graph
+from thetahat.symbolic.quadrature import breakpoints, integrated_tails, summed_tails
+
+
+class Law:
+    def __init__(self, family: Family, arguments: Mapping[Symbol, Node]) -> None:
+        self.family, self.arguments = family, arguments
+
+    def graph(self, expression: Any, at: Node | None = None) -> Node:
+        """One of the family's statements. `at` is the response, or the probability of a quantile."""
+        return to_graph(expression, self._values(at))
+
+    def _values(self, at: Node | None) -> Mapping[Symbol, Node]:
+        return self.arguments if at is None else {**self.arguments, families.y: at, families.q: at}
+
+    @cached_property
+    def support(self) -> tuple[Node, Node]:
+        return self.graph(self.family.support.low), self.graph(self.family.support.high)
+
+    @cached_property
+    def range(self) -> tuple[Node, Node]:
+        """Where the distribution function runs from 0 to 1: the support, or one turn of a circle."""
+        tails = self.family.tails
+        if isinstance(tails, Quadrature) and tails.range:
+            return self.graph(tails.range[0]), self.graph(tails.range[1])
+        return self.support
+
+    @cached_property
+    def components(self) -> list[tuple[Node, "Law"]]:
+        """The weight and law of each part of a mixture."""
+        tails = self.family.tails
+        pairs = zip(tails.weights, tails.components, strict=True) if isinstance(tails, Mixed) else ()
+        return [(self.graph(weight), Law(part, self.arguments)) for weight, part in pairs]
+
+    def logdensity(self, at: Node) -> Node:
+        """For `at` inside the support."""
+        return to_graph(self.family.logdensity, self._values(at), kinks=True)
+
+    def tails(self, at: Node, needed: Node = TRUE) -> tuple[Node, Node]:
+        """log P(Y ≤ at) and log P(Y > at), for any `at`. Integrals are skipped where they are not `needed`."""
+        low, high = self.range
+        discrete = self.family.support.discrete
+        if discrete:
+            at = call("floor", at)
+        below, above = (at < low) | (at <= -INFINITY) if discrete else at <= low, at >= high
+        logcdf, logsf = self._tails_inside(at, needed & ~below & ~above)
+        return where(below, -math.inf, where(above, 0, logcdf)), where(below, 0, where(above, -math.inf, logsf))
+
+    def _tails_inside(self, at: Node, needed: Node) -> tuple[Node, Node]:
+        match self.family.tails:
+            case Tails(logcdf, logsf):
+                return self.graph(logcdf, at), self.graph(logsf, at)
+            case Dual(family, arguments, point):
+                values = dict(zip(family.parameters, (self.graph(a, at) for a in arguments), strict=True))
+                lower, upper = Law(family, values).tails(self.graph(point), needed)
+                return upper, lower
+            case Mixed():
+                parts = [[log(weight) + tail for tail in law.tails(at, needed)] for weight, law in self.components]
+                lower, upper = (reduce(lambda a, b: apply(logaddexp, a, b), side) for side in zip(*parts, strict=True))
+                # The smaller tail is the accurate one.
+                first = lower < upper
+                return where(first, lower, apply(log1mexp, upper)), where(first, apply(log1mexp, lower), upper)
+            case Quadrature() if self.family.support.discrete:
+                return summed_tails(self.logdensity, *self.range, at, needed)
+            case Quadrature(unimodal=unimodal):
+                corners = [self.graph(point) for point in breakpoints(self.family.logdensity)]
+                return integrated_tails(self.logdensity, *self.range, at, needed, corners, unimodal)
+
+    def at_most(self, at: Node, needed: Node = TRUE) -> Node:
+        return self.tails(at, needed)[0]
+
+    def at_least(self, at: Node, needed: Node = TRUE) -> Node:
+        return self.tails(self._before(at), needed)[1]
+
+    def between(self, low: Node, high: Node, needed: Node = TRUE) -> Node:
+        """log P(low ≤ Y ≤ high), as a difference within whichever tail keeps its digits."""
+        (below_low, above_low), (below_high, above_high) = (
+            self.tails(self._before(low), needed),
+            self.tails(high, needed),
+        )
+        upper = above_low < below_high
+        larger, smaller = where(upper, above_low, below_high), where(upper, above_high, below_low)
+        return where(smaller > -math.inf, larger + apply(log1mexp, smaller - larger), larger)
+
+    def _before(self, at: Node) -> Node:
+        """The largest value that `Y ≥ at` rules out."""
+        return -call("floor", -at) - 1 if self.family.support.discrete else at

@@ -1,0 +1,146 @@
+"""One row's log-likelihood, with censoring and truncation wrapped around any family."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, reduce
+
+from thetahat.families import Range
+from thetahat.graph import FALSE, INFINITY, TRUE, ZERO, Node, call, equal, in_order, rewrite, total, variable, where
+from thetahat.special import apply, log1p
+from thetahat.symbolic.algebra import is_positive, is_probability, is_unknown
+from thetahat.symbolic.unknowns import RESPONSE, Unknowns
+
+# Columns that say how a row was observed.
+RIGHT, LEFT, UPPER, FROM, TO = map(variable, ["right", "left", "upper", "truncated_from", "truncated_to"])
+
+
+@dataclass(frozen=True)
+class Observation:
+    """Which of those columns a data set has."""
+
+    right: bool = False
+    left: bool = False
+    interval: bool = False
+    truncated_from: bool = False
+    truncated_to: bool = False
+
+    @property
+    def censored(self) -> bool:
+        return self.right or self.left or self.interval
+
+    @property
+    def truncated(self) -> bool:
+        return self.truncated_from or self.truncated_to
+
+
+class RowLikelihood:
+    def __init__(self, unknowns: Unknowns, observation: Observation) -> None:
+        self.unknowns, self.observation = unknowns, observation
+        self.right = RIGHT > 0 if observation.right else FALSE
+        self.left = LEFT > 0 if observation.left else FALSE
+        self.interval = ~equal(UPPER, RESPONSE) if observation.interval else FALSE
+        self.exact = ~(self.right | self.left | self.interval)
+
+    @cached_property
+    def _unconstrained(self) -> Node:
+        law, seen = self.unknowns.law, self.observation
+        value = law.logdensity(RESPONSE)
+        if seen.truncated:
+            # A censored row is also known to lie within the truncation limits.
+            low, high = FROM if seen.truncated_from else -INFINITY, TO if seen.truncated_to else INFINITY
+            return self._censored(value, low, high) - self._probability(low, high, TRUE)
+        return self._censored(value, -INFINITY, INFINITY)
+
+    def _censored(self, value: Node, low: Node, high: Node) -> Node:
+        if self.observation.right:
+            value = where(self.right, self._probability(RESPONSE, high, self.right), value)
+        if self.observation.left:
+            value = where(self.left, self._probability(low, RESPONSE, self.left), value)
+        if self.observation.interval:
+            ends = where(low > RESPONSE, low, RESPONSE), where(high < UPPER, high, UPPER)
+            value = where(self.interval, self._probability(*ends, self.interval), value)
+        return value
+
+    def _probability(self, low: Node, high: Node, needed: Node) -> Node:
+        law = self.unknowns.law
+        if high is INFINITY:
+            return law.at_least(low, needed)
+        return law.at_most(high, needed) if low is -INFINITY else law.between(low, high, needed)
+
+    @cached_property
+    def value(self) -> Node:
+        inside = reduce(Node.__and__, (wall >= 0 for wall in self.walls), TRUE)
+        return where(inside, self._unconstrained, -math.inf)
+
+    @cached_property
+    def walls(self) -> list[Node]:
+        """What must not be negative, where no link sees to that: the margins to a moving support or a range."""
+        unknowns, law = self.unknowns, self.unknowns.law
+        model = unknowns.model
+        margins = RESPONSE - law.support[0], law.support[1] - RESPONSE
+        walls = [where(self.exact, margin, math.inf) for margin in margins]
+        for name in model.formulas:
+            if model.parameters[name].range.kind != "simplex":
+                walls += _margins(unknowns.values[name], model.parameters[name].range)
+        for symbol, argument in model.likelihood.arguments.items():
+            if not argument.is_Symbol:
+                walls += _margins(law.arguments[symbol], model.family.parameters[symbol])
+        return [wall for wall in dict.fromkeys(walls) if is_unknown(wall)]
+
+    @cached_property
+    def kinks(self) -> list[Node]:
+        """What is zero where the log-likelihood is not smooth."""
+        return [n.args[0] for n in in_order([self._unconstrained]) if _is_row_kink(n)]
+
+    @cached_property
+    def softened(self) -> Node:
+        """The value with each kink rounded off, and each wall turned into a barrier.
+
+        `SOFTNESS` sets how much, in units of `edge_scale(k)` for the k-th of `kinks + walls`.
+        """
+        kinks = {call("kink", kink): SOFTNESS * edge_scale(k) for k, kink in enumerate(self.kinks)}
+
+        def soften(current: Node) -> Node:
+            if current.op == "abs" and current.args[0] in kinks:
+                return _hypotenuse(current.args[0], kinks[current.args[0]])
+            switch = current.args[0] if current.op == "where" else ZERO
+            if switch.op in ("lt", "le") and switch.args[1] in kinks:
+                kink, (_, then, otherwise) = switch.args[1], current.args
+                share = 0.5 + 0.5 * kink / _hypotenuse(kink, kinks[kink])
+                return where(abs(then - otherwise) < math.inf, otherwise + share * (then - otherwise), current)
+            return current
+
+        barriers = (
+            where(wall < math.inf, apply(log1p, edge_scale(k) / wall), 0)
+            for k, wall in enumerate(self.walls, len(self.kinks))
+        )
+        return rewrite([self.value], soften)[0] - SOFTNESS * total(barriers)
+
+
+SOFTNESS = variable("softness")
+
+
+def edge_scale(index: int) -> Node:
+    return variable(f"edge_scale{index}")
+
+
+def _hypotenuse(a: Node, b: Node) -> Node:
+    return call("sqrt", a * a + b * b)
+
+
+def _is_row_kink(current: Node) -> bool:
+    return current.op == "kink" and not any(leaf.op == "index" for leaf in current.inputs)
+
+
+def _margins(value: Node, bounds: Range) -> list[Node]:
+    margins = []
+    if math.isfinite(bounds.low) and not (bounds.low <= 0 and is_positive(value)):
+        margins.append(value - bounds.low)
+    if math.isfinite(bounds.high) and not (bounds.high >= 1 and is_probability(value)):
+        margins.append(bounds.high - value)
+    return margins
+
+
+@lru_cache(maxsize=256)
+def row_likelihood(unknowns: Unknowns, observation: Observation) -> RowLikelihood:
+    return RowLikelihood(unknowns, observation)

@@ -1,0 +1,141 @@
+"""Tail probabilities as integrals or sums of a density.
+
+The result is a graph like any other, so it is differentiated under the integral sign. That gives
+the shape derivatives of the incomplete gamma and beta functions, and of any user's density, with
+no code for either. The tail on the far side from the mode is computed, relative to the density at
+the cut, so it keeps its digits however small it is; the other tail is its complement.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+import sympy
+from sympy import Expr
+from sympy.core.relational import Relational
+
+from thetahat.families import y
+from thetahat.graph import (
+    INFINITY,
+    ZERO,
+    Node,
+    call,
+    exp,
+    frozen,
+    loop_index,
+    maximum,
+    minimum,
+    summed,
+    total,
+    variable,
+    where,
+)
+from thetahat.special import apply, log1mexp, logistic
+from thetahat.symbolic.algebra import log
+from thetahat.symbolic.calculus import derivative, substitute
+
+Density = Callable[[Node], Node]
+
+# Takahasi and Mori's exp-sinh rule: distances exp(π/2 sinh t) run from 1e-16 to 1e50 of the local scale.
+FIRST, LAST = -3.85, 5.0
+POINTS_PER_UNIT = {True: 16, False: 64}  # by whether the density has a single mode
+
+
+def integrated_tails(
+    logdensity: Density, low: Node, high: Node, at: Node, needed: Node, corners: Sequence[Node], unimodal: bool
+) -> tuple[Node, Node]:
+    """The integral is split at the `corners`, where the density is not smooth."""
+    position = variable("position")
+    to_line, point, log_jacobian = _stretch(low, high, position)
+    height = logdensity(point) + log_jacobian
+    slope = derivative(height, position)
+    cut = to_line(at)
+    local = substitute([height, slope, derivative(slope, position)], {position: cut})
+    reference, slope, curvature = (frozen(where(abs(value) < math.inf, value, 0)) for value in local)
+
+    bend = call("sqrt", abs(curvature))
+    upward = slope < -0.5 * bend
+    direction = where(upward, 1, -1)
+    ends = _sorted([_distance(direction * (to_line(corner) - cut)) for corner in corners])
+    scale = frozen(where(abs(slope) + bend > 0, 1 / (abs(slope) + bend), maximum(ends[-1], 1e-300) if ends else 1))
+
+    step = 1 / POINTS_PER_UNIT[unimodal]
+    index = loop_index(where(needed, math.ceil((LAST - FIRST) / step), 0))
+    growth = exp(FIRST + step * index)
+    distance = scale * exp(math.pi / 4 * (growth - 1 / growth))
+    weight = distance * (step * math.pi / 4) * (growth + 1 / growth)
+
+    def piece(start: Node, end: Node) -> Node:
+        squeeze = 1 if end is INFINITY else (end - start) / (end - start + distance)
+        (value,) = substitute([height], {position: cut + direction * (start + distance * squeeze)})
+        return where(end > start, _relative(value - reference, weight * squeeze * squeeze), 0)
+
+    terms = total(map(piece, [ZERO, *ends], [*ends, INFINITY]))
+    return _both(reference + call("log", summed(index, terms)), upward)
+
+
+def summed_tails(logmass: Density, low: Node, high: Node, at: Node, needed: Node) -> tuple[Node, Node]:
+    here, following = frozen(logmass(at)), frozen(logmass(at + 1))
+    decay = here - following
+    remote = (decay > 0) & (following - call("log", decay) < -18)  # where 1 - cdf would keep under 8 digits
+    upward = remote | (high - at < at - low)
+    upward_count = minimum(high - at, where(remote, minimum(call("floor", 50 + 500 / decay), 1e6), math.inf))
+    count = where(upward, upward_count, 5000 if low is -INFINITY else at - low + 1)
+    index = loop_index(where(needed, count, 0))
+    reference = where(upward, following, here)
+    reference = where(reference > -math.inf, reference, 0)
+    term = _relative(logmass(where(upward, at + 1 + index, at - index)) - reference, 1)
+    return _both(reference + call("log", summed(index, term)), upward)
+
+
+def _relative(exponent: Node, weight: Node | float) -> Node:
+    """Zero where the density underflows, or where a point has been rounded onto a singular end."""
+    return where((exponent > -300) & (exponent < 700), exp(exponent) * weight, 0)
+
+
+def _both(tail: Node, upward: Node) -> tuple[Node, Node]:
+    tail = minimum(tail, 0)
+    rest = where(tail > -math.inf, apply(log1mexp, tail), 0)
+    return where(upward, rest, tail), where(upward, tail, rest)
+
+
+def _stretch(low: Node, high: Node, position: Node) -> tuple[Callable[[Node], Node], Node, Node]:
+    """Maps the support onto the whole line: the map, its inverse at `position`, and that inverse's log-slope."""
+    match low is -INFINITY, high is INFINITY:
+        case True, True:
+            return lambda x: x, position, ZERO
+        case False, True:
+            return lambda x: log(x - low), low + exp(position), position
+        case True, False:
+            return lambda x: -log(high - x), high - exp(-position), -position
+    share = apply(logistic, position)
+    log_jacobian = log(high - low) + log(share) + log(apply(logistic, -position))
+    return lambda x: log(x - low) - log(high - x), low + (high - low) * share, log_jacobian
+
+
+def _distance(ahead: Node) -> Node:
+    """A corner behind the cut or outside the support splits nothing."""
+    return where((ahead > 0) & (ahead < math.inf), ahead, 0)
+
+
+def _sorted(values: Sequence[Node]) -> list[Node]:
+    result: list[Node] = []
+    for value in values:
+        for k, other in enumerate(result):
+            result[k], value = minimum(value, other), maximum(value, other)
+        result.append(value)
+    return result
+
+
+@lru_cache(maxsize=256)
+def breakpoints(logdensity: Expr) -> tuple[Expr, ...]:
+    """The values of y at which an `abs` or a `where` switches, as far as they can be solved for."""
+    switches = [e.args[0] for e in logdensity.atoms(sympy.Abs)] + [e.lhs - e.rhs for e in logdensity.atoms(Relational)]
+    points = set()
+    for switch in switches:
+        for sign in (1, -1):
+            branch = switch.replace(sympy.Abs, lambda inner, sign=sign: sign * inner)
+            if branch.count(y) == 1:
+                roots = sympy.solve(branch, y, check=False)
+                points |= {root for root in roots if not root.has(sympy.I, sympy.LambertW, sympy.asin, sympy.acos)}
+    return tuple(sorted(points, key=sympy.default_sort_key))
