@@ -1,0 +1,73 @@
+"""A well-conditioned basis for a formula's columns, in which the solver works."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from thetahat.arrays import Floats
+from thetahat.design.matrix import Matrix
+from thetahat.design.selection import spread_rows
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Working columns are ((X - centre) / scale) · whitening⁻¹, and working coefficients go with them."""
+
+    centre: Floats  # all zero unless column 0 is a free intercept
+    scale: Floats
+    whitening: Floats | None = None  # upper triangular; only where centring and scaling are not enough
+
+    def apply(self, matrix: Matrix) -> Matrix:
+        standard = replace(matrix, centre=self.centre, scale=self.scale)
+        if self.whitening is None:
+            return standard
+        columns = _solve(self.whitening, standard.toarray().T, transposed=True)
+        dense = dict(enumerate(np.ascontiguousarray(columns)))
+        return Matrix(matrix.size, dense, (), np.zeros(matrix.width), np.ones(matrix.width), matrix.offset)
+
+    def natural(self, working: Floats) -> Floats:
+        """The coefficients of the columns as given. Linear, and applied down the first axis."""
+        standard = working if self.whitening is None else _solve(self.whitening, working)
+        coefficients: Floats = (standard.T / self.scale).T
+        coefficients[:1] -= self.centre @ coefficients
+        return coefficients
+
+    def working(self, coefficients: Floats) -> Floats:
+        standard = coefficients * self.scale
+        standard[:1] += self.centre @ coefficients
+        return standard if self.whitening is None else self.whitening @ standard
+
+
+def _solve(triangle: Floats, values: Floats, transposed: bool = False) -> Floats:
+    from scipy.linalg import solve_triangular
+
+    result: Floats = solve_triangular(triangle, values, trans="T" if transposed else "N", check_finite=False)
+    return result
+
+
+def standardising(matrix: Matrix, centred: bool) -> Basis:
+    """Any centre and scale give the same fit, so a sample's will do."""
+    centre, scale = np.zeros(matrix.width), np.ones(matrix.width)
+    rows = spread_rows(matrix.size, 512) if matrix.size > 2048 else slice(None)
+    positions = [j for j in matrix.dense if not (centred and j == 0)]
+    if positions:
+        sample = np.array([matrix.dense[j][rows] for j in positions], dtype=float)
+        centre[positions] = sample.mean(axis=1) if centred else 0
+        scale[positions] = _size(sample - centre[positions, None])
+        for j in np.array(positions)[np.ptp(sample, axis=1) == 0]:  # constant, or a rare value that the sample missed
+            centre[j] = matrix.dense[j][0] if centred else 0
+            scale[j] = _size(matrix.dense[j] - centre[j])
+    for block in matrix.indicators:
+        if block.values is not None:
+            scale[block.columns[block.columns >= 0]] = _size(block.values[rows].astype(float))
+    return Basis(centre, scale)
+
+
+def _size(values: Floats) -> Floats:
+    """The root mean square along the last axis, without overflow, and never zero."""
+    largest = np.abs(values).max(axis=-1, keepdims=True)
+    largest[largest == 0] = 1
+    size = largest[..., 0] * np.sqrt(np.mean((values / largest) ** 2, axis=-1))
+    return np.where(size > 0, size, 1.0)

@@ -1,0 +1,116 @@
+"""A design matrix that is never built: numeric columns stay where they are, and factors stay codes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from thetahat.arrays import Floats, Integers, Numbers
+
+Index = Integers | slice
+_DENSE_CELLS = 1 << 19
+
+
+@dataclass(frozen=True)
+class Indicators:
+    """Columns of which each row has at most one: `columns[codes[row]]`, or none where that is -1."""
+
+    codes: Integers
+    columns: Integers
+    values: Numbers | None = None  # the row's entry in that column; 1 if None
+
+    def take(self, rows: Index) -> Indicators:
+        return Indicators(self.codes[rows], self.columns, None if self.values is None else self.values[rows])
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Entry (i, j) is (the stored value - centre[j]) / scale[j]. Indicator columns are never centred."""
+
+    size: int  # rows
+    dense: dict[int, Numbers]  # by position. The intercept is a column of ones that takes no memory
+    indicators: tuple[Indicators, ...]
+    centre: Floats
+    scale: Floats
+    offset: Floats | None = None
+
+    @property
+    def width(self) -> int:
+        return len(self.scale)
+
+    def take(self, rows: Index) -> Matrix:
+        return replace(
+            self,
+            size=len(range(self.size)[rows] if isinstance(rows, slice) else rows),
+            dense={position: column[rows] for position, column in self.dense.items()},
+            indicators=tuple(block.take(rows) for block in self.indicators),
+            offset=None if self.offset is None else self.offset[rows],
+        )
+
+    def pieces(self) -> list[slice]:
+        """Runs of rows that are small enough to build."""
+        step = max(1024, 8 * _DENSE_CELLS // (len(self.dense) + len(self.indicators) + 1))
+        return [slice(first, first + step) for first in range(0, self.size, step)]
+
+    @cached_property
+    def array(self) -> Any:
+        """The matrix itself, for modest sizes: an ndarray, or a SciPy sparse array if it is mostly indicators."""
+        stored = len(self.dense) + len(self.indicators)
+        return self._sparse() if self.width > 8 * stored and self.size * self.width > _DENSE_CELLS else self.toarray()
+
+    def toarray(self) -> Floats:
+        result = np.zeros((self.width, self.size))
+        for position, column in self.dense.items():
+            result[position] = column
+        for rows, columns, values in map(self._entries, self.indicators):
+            result[columns, rows] = values
+        result -= self.centre[:, None]
+        result /= self.scale[:, None]
+        return result.T
+
+    def _entries(self, block: Indicators) -> tuple[Integers, Integers, Floats]:
+        columns = block.columns[block.codes]
+        rows = np.flatnonzero(columns >= 0)
+        return rows, columns[rows], np.ones(len(rows)) if block.values is None else block.values[rows]
+
+    def _sparse(self) -> Any:
+        import scipy.sparse
+
+        everywhere = np.arange(self.size)
+        entries = [(everywhere, np.full(self.size, j), column - self.centre[j]) for j, column in self.dense.items()]
+        rows, columns, values = map(np.concatenate, zip(*entries, *map(self._entries, self.indicators), strict=True))
+        return scipy.sparse.csr_array((values / self.scale[columns], (rows, columns)), (self.size, self.width))
+
+    def times(self, coefficients: Floats) -> Floats:
+        """The product with a vector, without the offset."""
+        result, scaled = np.zeros(self.size), coefficients / self.scale
+        for position, column in self.dense.items():
+            if scaled[position]:
+                result += (column - self.centre[position]) * scaled[position]
+        for block in self.indicators:
+            effects = np.append(scaled, 0)[block.columns][block.codes]
+            result += effects if block.values is None else effects * block.values
+        return result
+
+    def predictor(self, coefficients: Floats) -> Floats:
+        product = self.times(coefficients)
+        return product if self.offset is None else product + self.offset
+
+    def gram(self, weights: Floats | None = None) -> Floats:
+        """XᵀWX."""
+        result = np.zeros((self.width, self.width))
+        pieces = self.pieces()
+        for piece in pieces:
+            array = self.array if len(pieces) == 1 else self.take(piece).array
+            result += cross(array, None if weights is None else weights[piece], array)
+        return result
+
+
+def cross(left: Any, weights: Floats | None, right: Any) -> Floats:
+    """leftᵀ diag(weights) right, for dense or sparse arrays."""
+    product = (left.T if weights is None else left.T * weights) @ right
+    result: Floats = product if isinstance(product, np.ndarray) else product.toarray()
+    return result

@@ -1,0 +1,105 @@
+"""Evaluating expressions of the data, and the transforms that learn from it."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from thetahat.arrays import Numbers
+from thetahat.data import Column, Factor, Level, Table
+from thetahat.design.selection import all_finite
+from thetahat.errors import DataError, ModelError
+from thetahat.graph import Node, variable
+from thetahat.kernels.arrays import evaluate
+from thetahat.language import Atom, HasLabel, Quantity
+from thetahat.language.model import Source
+from thetahat.language.spelling import listing, suggestion
+from thetahat.symbolic.convert import to_graph
+
+States = dict[str, dict[str, Any]]  # what each transform has learnt, by its atom's name
+
+
+def raw_columns(sources: Iterable[Source], table: Table) -> Iterator[tuple[str, Column]]:
+    """Each column under the sources, read as the kind that its use calls for."""
+    for source in sources:
+        if isinstance(source, HasLabel):
+            yield source.name, table.factor(source.name)
+        elif not isinstance(source, Atom):
+            yield source.name, table.numbers(source.name)
+        elif (name := source.argument.column) and source.function in ("C", ""):
+            yield name, table.factor(name) if source.function else table.column(name)
+        else:
+            yield from raw_columns(source.argument.sources.values(), table)
+
+
+def source_values(source: Source, table: Table, states: States, *, learning: bool) -> Numbers:
+    if isinstance(source, Atom):
+        return transformed(source, table, states, learning=learning)[source.name]
+    if not isinstance(source, HasLabel):
+        return table.numbers(source.name)
+    factor = table.factor(source.name)
+    labels = [str(level) for level in factor.levels]
+    if source.label in labels:
+        return np.asarray(factor.codes == labels.index(source.label))
+    if learning:
+        raise DataError(f"{source.name} is never {source.label!r}. {suggestion(source.label, labels, 'labels')}")
+    return np.zeros(len(table), dtype=bool)
+
+
+@lru_cache(maxsize=1024)
+def _graph(quantity: Quantity) -> tuple[Node, list[Node]]:
+    inputs = [variable(f"data{k}") for k in range(len(quantity.sources))]
+    return to_graph(quantity.expression, dict(zip(quantity.sources, inputs, strict=True))), inputs
+
+
+def values_of(quantity: Quantity, table: Table, states: States, *, learning: bool) -> Numbers:
+    """On rows with nothing missing. A value that is not finite, such as log(0), is refused."""
+    if quantity.column is not None:
+        return table.numbers(quantity.column)
+    graph, inputs = _graph(quantity)
+    columns = [source_values(source, table, states, learning=learning) for source in quantity.sources.values()]
+    values = np.broadcast_to(evaluate([graph], dict(zip(inputs, columns, strict=True)))[0], len(table))
+    if not all_finite(values):
+        row = int((~np.isfinite(values)).argmax())
+        cells = listing(f"{s.name} is {column[row]:.15g}" for s, column in zip(quantity.sources, columns, strict=True))
+        raise DataError(
+            f"{quantity.text} has no finite value in {table.place(row)}, where {cells}. "
+            "Correct or remove that row, or change the expression."
+        )
+    return values
+
+
+def transformed(atom: Atom, table: Table, states: States, *, learning: bool) -> dict[str, Numbers]:
+    """The named columns of a numeric atom."""
+    values = values_of(atom.argument, table, states, learning=learning)
+    if not atom.function:
+        return {atom.name: values}
+    from formulaic.transforms import TRANSFORMS
+
+    if max(size for size in (0, *map(atom.options.get, ("df", "degree"))) if isinstance(size, int | float)) > 1000:
+        raise ModelError(f"{atom.name} asks for over 1,000 columns, which is the limit.")
+    state = states.setdefault(atom.name, {})
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            result = TRANSFORMS[atom.function](values.astype(float), **atom.options, _state=state)
+    except (ValueError, TypeError, ArithmeticError, LookupError, RuntimeError) as error:
+        raise (ModelError if learning else DataError)(f"{atom.name} cannot be computed: {error}") from None
+    if isinstance(result, dict):
+        columns = {f"{atom.name}[{key}]": np.asarray(column) for key, column in result.items()}
+    elif np.ndim(result) == 2:
+        columns = {
+            f"{atom.name}[{k}]": c.copy() for k, c in enumerate(np.asarray(result).T, not atom.options.get("raw"))
+        }
+    else:
+        columns = {atom.name: np.asarray(result)}
+    if not columns or not all(map(all_finite, columns.values())):
+        raise DataError(f"{atom.name} cannot be computed: {atom.argument.text} has too few distinct values.")
+    return columns
+
+
+def used_levels(factor: Factor) -> tuple[Level, ...]:
+    present = np.zeros(len(factor.levels), dtype=bool)
+    present[factor.codes] = True
+    return tuple(level for level, used in zip(factor.levels, present, strict=True) if used)

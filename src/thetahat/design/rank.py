@@ -1,0 +1,110 @@
+"""Telling columns that are merely ill-conditioned from columns that are redundant."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from thetahat.arrays import Floats, Mask
+from thetahat.design.basis import Basis
+from thetahat.design.matrix import Matrix
+from thetahat.design.selection import spread_rows
+from thetahat.errors import NotIdentifiedError
+from thetahat.language.spelling import listing
+
+# XᵀX squares the condition number. With pivots above this it still leaves about 11 digits.
+COMFORTABLE_PIVOT = 1e-4
+# Columns that agree to within this, relative to their own size, differ by rounding alone.
+ROUNDING = 32 * np.finfo(float).eps
+
+
+def conditioned(matrix: Matrix, basis: Basis, names: Sequence[str], checked: Mask) -> Basis:
+    """The basis, whitened if it needs to be. Raises if the `checked` columns are linearly dependent."""
+    if not checked.any():
+        return basis
+    if checked.sum() > matrix.size:
+        raise NotIdentifiedError(
+            f"There are {checked.sum():,} coefficients ({listing(names, 5)}) but only {matrix.size:,} rows. "
+            "Drop terms, such as a column that identifies rows, or put a prior on the coefficients."
+        )
+    standard, pairs = basis.apply(matrix), np.ix_(checked, checked)
+    count = max(2048, 30 * matrix.width)
+    if matrix.size > 2 * count and _is_comfortable(standard.take(spread_rows(matrix.size, count)).gram()[pairs]):
+        return basis
+    gram = standard.gram()[pairs]
+    if _is_comfortable(gram):
+        return basis
+
+    # The rounding of a column is relative to its size before centring.
+    sizes = np.sqrt(np.diag(gram) + matrix.size * (basis.centre / basis.scale)[checked] ** 2)
+    sizes[sizes == 0] = 1
+    null = _plain_null_vector(standard, gram, checked, sizes) if matrix.size * matrix.width**2 > 1e9 else None
+    if null is None:
+        triangle = _triangle(standard, checked)
+        _, singular, directions = np.linalg.svd(triangle / sizes)
+        if singular[-1] > ROUNDING * np.sqrt(len(sizes)):
+            whitening = np.eye(matrix.width)
+            whitening[pairs] = triangle / np.sqrt(matrix.size)
+            return replace(basis, whitening=whitening) if checked.all() else basis
+        null = _sparsest(directions[singular <= ROUNDING * np.sqrt(len(sizes))]) / sizes
+    raise _redundancy(null, np.sqrt(np.diag(gram)), basis, names, checked)
+
+
+def _is_comfortable(gram: Floats) -> bool:
+    sizes = np.sqrt(np.diag(gram))
+    if not sizes.all():
+        return False
+    try:
+        return bool(np.diag(np.linalg.cholesky(gram / sizes / sizes[:, None])).min() ** 2 > COMFORTABLE_PIVOT)
+    except np.linalg.LinAlgError:
+        return False
+
+
+def _triangle(matrix: Matrix, checked: Mask) -> Floats:
+    """R of the QR decomposition, a run of rows at a time."""
+    triangle = np.zeros((0, checked.sum()))
+    step = max(4 * matrix.width, (1 << 22) // matrix.width)
+    for first in range(0, matrix.size, step):
+        rows = matrix.take(slice(first, first + step)).toarray()[:, checked]
+        triangle = np.linalg.qr(np.vstack([triangle, rows]), mode="r")
+    return triangle
+
+
+def _plain_null_vector(matrix: Matrix, gram: Floats, checked: Mask, sizes: Floats) -> Floats | None:
+    """An exact dependence shows in XᵀX already, which spares a large matrix its QR decomposition."""
+    values, vectors = np.linalg.eigh(gram / sizes / sizes[:, None])
+    null = _sparsest(vectors.T[values <= max(values[0], 1e-13)])
+    direction = np.zeros(matrix.width)
+    direction[checked] = null / sizes
+    return direction[checked] if np.linalg.norm(matrix.times(direction)) < 1e-12 * np.abs(null).sum() else None
+
+
+def _sparsest(directions: Floats) -> Floats:
+    """The combination of null vectors that ends earliest, so that one redundancy is named at a time."""
+    while len(directions) > 1:
+        last = np.flatnonzero(np.abs(directions).max(axis=0) > 1e-7)[-1]
+        pivot = np.abs(directions[:, last]).argmax()
+        others = np.delete(directions, pivot, axis=0)
+        directions = others - np.outer(others[:, last], directions[pivot] / directions[pivot, last])
+    result: Floats = directions[0]
+    return result
+
+
+def _redundancy(null: Floats, sizes: Floats, basis: Basis, names: Sequence[str], checked: Mask) -> NotIdentifiedError:
+    direction, shares = np.zeros(len(names)), np.zeros(len(names))
+    direction[checked], shares[checked] = null, np.abs(null) * sizes
+    involved = shares > 1e-6 * shares.max() if shares.max() > 1e-9 else np.abs(direction) == np.abs(direction).max()
+    if basis.centre.any():
+        constant = np.abs(basis.centre / basis.scale * direction)[involved].sum()
+        involved[0] = abs(basis.natural(direction)[0]) > 1e-6 * (constant + np.abs(direction).max())
+    *others, last = (name for name, used in zip(names, involved, strict=True) if used)
+    if not others:
+        return NotIdentifiedError(
+            f"The column of {last} is 0 in every row, so the data say nothing about it. "
+            "Drop the term, or merge levels if it is an empty cell of an interaction."
+        )
+    spline = ', or write cr(..., constraints="center")' if "[cr(" in last else ""
+    return NotIdentifiedError(
+        f"The column of {last} is a linear combination of {listing(others)}, so their effects cannot be told "
+        f"apart. Drop one of these terms{spline}, or put a prior on the coefficients."
+    )

@@ -1,0 +1,72 @@
+"""Tables with rows left out, and finding the rows to leave out."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from thetahat.arrays import Integers, Mask, Numbers
+from thetahat.data import Column, Factor, Table
+from thetahat.errors import DataError
+
+
+class Selection(Table):
+    """Some rows of another table. Errors still name a row by its place in the original."""
+
+    def __init__(self, table: Table, rows: Integers) -> None:
+        super().__init__(table.names)
+        self.table, self.rows = table, rows
+        self.from_file, self.notes = table.from_file, table.notes
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def _load(self, position: int) -> Column:
+        column = self.table.column(self.names[position])
+        return Factor(column.codes[self.rows], column.levels) if isinstance(column, Factor) else column[self.rows]
+
+    def numbers(self, name: str) -> Numbers:
+        return self.table.numbers(name)[self.rows]
+
+    def factor(self, name: str) -> Factor:
+        factor = self.table.factor(name)
+        return Factor(factor.codes[self.rows], factor.levels)
+
+    def place(self, row: int) -> str:
+        return self.table.place(int(self.rows[row]))
+
+
+def all_finite(values: Numbers) -> bool:
+    """One read and no temporary array, in the usual case that they are."""
+    if values.dtype.kind != "f":
+        return True
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(values.sum()) or np.isfinite(values).all())
+
+
+def gaps(table: Table, columns: Iterable[tuple[str, Column]]) -> dict[str, Mask]:
+    """The missing rows of each column that has any. An infinite value is not missing, and is refused."""
+    found = {}
+    for name, column in columns:
+        if isinstance(column, Factor):
+            if column.codes.min(initial=0) < 0:
+                found[name] = column.codes < 0
+        elif not all_finite(column):
+            refuse_rows(table, name, column, np.isinf(column), "cannot be fitted. Correct it, or mark it as missing")
+            found[name] = np.isnan(column)
+    return found
+
+
+def refuse_rows(table: Table, name: str, values: Numbers, bad: Mask, problem: str) -> None:
+    """Raises a DataError that names the first bad row and its value, if there is one."""
+    if bad.any():
+        row, others = int(bad.argmax()), int(bad.sum()) - 1
+        more = f" ({others:,} more row{'s' * (others > 1)} like it)" if others else ""
+        raise DataError(f"{name} is {float(values[row]):.15g} in {table.place(row)}{more}, which {problem}.")
+
+
+def spread_rows(size: int, count: int) -> Integers:
+    """About `count` rows from all over a table, in order. The seed is fixed: only speed depends on the choice."""
+    if count >= size:
+        return np.arange(size)
+    stride = size / count
+    return ((np.arange(count) + np.random.default_rng(0).random(count)) * stride).astype(np.intp).clip(max=size - 1)

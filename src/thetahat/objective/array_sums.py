@@ -1,0 +1,70 @@
+"""Sums over rows with NumPy."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from thetahat.arrays import Floats
+from thetahat.design.matrix import cross
+from thetahat.graph import Node
+from thetahat.kernels.arrays import Staged, array_function
+from thetahat.objective.layout import Layout
+from thetahat.objective.rows import Rows, Sums
+from thetahat.symbolic.expansion import Expansion
+
+_CELLS = 1 << 21  # rows in a piece times outputs, which bounds the temporaries
+
+
+class ArraySums:
+    def __init__(self, expansion: Expansion, layout: Layout, rows: Rows, constants: Mapping[Node, Any]) -> None:
+        step = min(1 << 14, max(64, _CELLS // len(expansion.outputs(2))))
+        parts = [rows] if rows.size <= step else [rows.take(slice(k, k + step)) for k in range(0, rows.size, step)]
+        self._pieces = [_Piece(expansion, layout, part, constants) for part in parts]
+
+    def __call__(self, point: Floats, order: int) -> Sums:
+        with np.errstate(all="ignore"):
+            total = self._pieces[0].sums(point, order)
+            for piece in self._pieces[1:]:
+                total = total.plus(piece.sums(point, order))
+        return total
+
+
+class _Piece:
+    def __init__(self, expansion: Expansion, layout: Layout, rows: Rows, constants: Mapping[Node, Any]) -> None:
+        self.expansion, self.layout, self.rows = expansion, layout, rows
+        self.fixed = {**rows.columns, **constants}
+        self.functions: dict[int, Staged] = {}
+        self.matrices = [rows.matrices.get(predictor.parameter.name) for predictor in layout.predictors]
+
+    def sums(self, point: Floats, order: int) -> Sums:
+        if order not in self.functions:
+            function = array_function(self.expansion.outputs(order), frozenset(self.fixed))
+            self.functions[order] = function.given(self.fixed)
+        blocks, matrices = self.layout.blocks, self.matrices
+        inputs = {}
+        for predictor, block, matrix in zip(self.layout.predictors, blocks, matrices, strict=True):
+            eta = point[block.start] if matrix is None else matrix.array @ point[block]
+            inputs[predictor.variable] = eta if matrix is None or matrix.offset is None else eta + matrix.offset
+        value, *outputs = map(self.weighted, self.functions[order](inputs))
+
+        _, gradient, hessian = Sums.zero(len(point), order)
+        for block, matrix, slope in zip(blocks, matrices, outputs, strict=False):
+            gradient[block] = slope.sum() if matrix is None else slope @ matrix.array
+        for (j, k), curvature in zip(self.expansion.pairs, outputs[len(blocks) :], strict=False):
+            left, right = matrices[j], matrices[k]
+            if left is not None and right is not None:
+                entry = cross(left.array, curvature, right.array)
+            elif left is not None:
+                entry = (curvature @ left.array)[:, None]
+            else:
+                entry = np.reshape(curvature.sum() if right is None else curvature @ right.array, (1, -1))
+            hessian[blocks[j], blocks[k]] = entry
+            hessian[blocks[k], blocks[j]] = entry.T
+        return Sums(float(value.sum()), gradient, hessian)
+
+    def weighted(self, values: Any) -> Floats:
+        if self.rows.weights is not None:
+            values = values * self.rows.weights
+        result: Floats = values if np.ndim(values) else np.full(self.rows.size, values)
+        return result

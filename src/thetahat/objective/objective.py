@@ -1,0 +1,89 @@
+"""The function that a fit maximises."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from thetahat.arrays import Floats
+from thetahat.design.matrix import Index
+from thetahat.design.selection import spread_rows
+from thetahat.graph import Node
+from thetahat.kernels.arrays import evaluate
+from thetahat.language import Model
+from thetahat.objective.layout import Layout
+from thetahat.objective.prior import LogPrior
+from thetahat.objective.rows import Rows, Sums
+from thetahat.objective.summing import Summer, summer
+from thetahat.symbolic.expansion import Expansion, expansion_of
+from thetahat.symbolic.likelihood import RowLikelihood
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """The sum of `value` over the rows, plus the log-prior, as a function of the working coordinates."""
+
+    layout: Layout
+    likelihood: RowLikelihood
+    rows: Rows
+    value: Node  # the row's log-likelihood, or a variant of it
+    whole_size: int  # rows in the fit, of which `rows` may be a sample
+    settings: Mapping[Node, float] = field(default_factory=dict)  # further constants that a variant needs
+
+    @property
+    def model(self) -> Model:
+        return self.layout.unknowns.model
+
+    @cached_property
+    def expansion(self) -> Expansion:
+        return expansion_of(self.value, self.layout.unknowns.variables)
+
+    @cached_property
+    def constants(self) -> dict[Node, Any]:
+        return self.layout.constants | dict(self.settings)
+
+    @cached_property
+    def without_prior(self) -> Summer:
+        return summer(self.expansion, self.layout, self.rows, self.constants, self.whole_size)
+
+    @cached_property
+    def prior(self) -> LogPrior | None:
+        return LogPrior(self.layout) if self.model.priors else None
+
+    def __call__(self, point: Floats, order: int = 2) -> Sums:
+        sums = self.without_prior(point, order)
+        return sums if self.prior is None else sums.plus(self.prior(point, order))
+
+    def take(self, index: Index) -> Objective:
+        return replace(self, rows=self.rows.take(index))
+
+    def sample(self, count: int) -> Objective:
+        """About `count` rows from all over the data."""
+        return self if count >= self.rows.size else self.take(spread_rows(self.rows.size, count))
+
+    def inputs(self, point: Floats) -> dict[Node, Any]:
+        """All that a row's graph can depend on, for all rows."""
+        inputs = {**self.rows.columns, **self.constants, **self.layout.scalars(point)}
+        for block, predictor in self.layout.linear:
+            inputs[predictor.variable] = self.rows.matrices[predictor.parameter.name].predictor(point[block])
+        return inputs
+
+    def rowwise(self, outputs: Sequence[Node], point: Floats) -> list[Floats]:
+        """Each output's value in each row, unweighted."""
+        return evaluate(outputs, self.inputs(point))
+
+    def jacobian(self, slopes: Sequence[Floats]) -> Floats:
+        """Rows by coordinates, from each row's derivatives by the predictors. This builds the design matrices."""
+        result = np.empty((self.rows.size, self.layout.size))
+        for block, predictor, slope in zip(self.layout.blocks, self.layout.predictors, slopes, strict=True):
+            matrix = self.rows.matrices.get(predictor.parameter.name)
+            result[:, block] = slope[:, None] if matrix is None else slope[:, None] * matrix.toarray()
+        return result
+
+    def scores(self, point: Floats) -> Floats:
+        """Each row's gradient, unweighted."""
+        return self.jacobian(self.rowwise(self.expansion.gradient, point))

@@ -1,0 +1,145 @@
+"""From a model and a table to an objective."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from thetahat.arrays import Floats, Mask, Numbers
+from thetahat.data import Column, Table
+from thetahat.design import INTERCEPT, Basis, Encoding, Matrix, encode
+from thetahat.design.basis import standardising
+from thetahat.design.quantities import raw_columns, source_values
+from thetahat.design.rank import conditioned
+from thetahat.design.selection import Selection, gaps, refuse_rows
+from thetahat.errors import DataError, ModelError
+from thetahat.graph import Node
+from thetahat.language import Model, Quantity
+from thetahat.language.spelling import listing, suggestion
+from thetahat.objective.layout import Layout
+from thetahat.objective.objective import Objective
+from thetahat.objective.prior import covered_columns
+from thetahat.objective.response import has_levels, observed_columns, response_column, response_labels
+from thetahat.objective.rows import Rows
+from thetahat.objective.scheme import Resolved
+from thetahat.objective.support import Givens, check_arguments, check_support
+from thetahat.symbolic.likelihood import FROM, LEFT, RIGHT, TO, UPPER, Observation, row_likelihood
+from thetahat.symbolic.unknowns import edge_variable, unknowns_of
+
+
+@dataclass(frozen=True)
+class Usable:
+    """The rows of a table that a fit can use."""
+
+    table: Table
+    dropped: int  # for a missing value
+    missing: Mapping[str, int]  # how many in each column
+
+
+def covariate_columns(model: Model, table: Table) -> Iterator[tuple[str, Column]]:
+    yield from raw_columns(model.sources.values(), table)
+    for formula in model.formulas.values():
+        yield from raw_columns(formula.atoms, table)
+        yield from raw_columns((source for offset in formula.offsets for source in offset.sources.values()), table)
+
+
+def usable_rows(model: Model, table: Table, scheme: Resolved) -> Usable:
+    """Leaves out rows with a missing value or a weight of zero. It may leave none."""
+    options = [quantity for quantity in (scheme.weights, scheme.right, scheme.left) if quantity is not None]
+    columns = [*covariate_columns(model, table), *raw_columns((s for q in options for s in q.sources.values()), table)]
+    response = response_column(model, table)
+    if scheme.upper is None:
+        missing = gaps(table, [(model.response, response), *columns])
+    else:  # one missing end is open
+        missing = gaps(table, columns)
+        neither = np.isnan(table.numbers(model.response)) & np.isnan(table.numbers(scheme.upper.text))
+        missing |= {model.response: neither} if neither.any() else {}
+    for limit in scheme.truncated:
+        if isinstance(limit, Quantity) and (unknown := np.isnan(table.numbers(limit.text))).any():
+            missing[limit.text] = unknown
+    unused: Mask = np.logical_or.reduce(list(missing.values()))
+    dropped = int(unused.sum())
+    if scheme.weights is not None:
+        weights = table.numbers(scheme.weights.text)
+        refuse_rows(table, scheme.weights.text, weights, weights < 0, "cannot be a frequency")
+        unused = unused | (weights == 0)
+    kept = Selection(table, np.flatnonzero(~unused)) if unused.any() else table
+    return Usable(kept, dropped, {name: int(mask.sum()) for name, mask in missing.items()})
+
+
+def require_rows(usable: Usable) -> None:
+    if len(usable.table) == 0:
+        counts = listing(f"{name} in {count:,}" for name, count in usable.missing.items())
+        cause = f"every row has a missing value ({counts})" if counts else "the data has none, or their weights are 0"
+        raise DataError(f"There are no rows to fit: {cause}.")
+
+
+def data_columns(model: Model, table: Table, *, learning: bool) -> dict[Node, Numbers]:
+    """The columns that the likelihood's arguments use directly."""
+    variables = unknowns_of(model).data
+    return {variables[s]: source_values(source, table, {}, learning=learning) for s, source in model.sources.items()}
+
+
+def prepare(model: Model, table: Table, scheme: Resolved, fixed: Mapping[str, float]) -> Objective:
+    """Learns levels, transforms and a basis from usable rows, and checks them against the model."""
+    labels = response_labels(model, table)
+    columns = observed_columns(model, table, scheme, labels) | data_columns(model, table, learning=True)
+    givens = Givens(model, columns, fixed)
+    for distribution in (model.likelihood, *(prior.distribution for prior in model.priors)):
+        check_arguments(distribution, givens, table)
+    edges = check_support(model, table, columns, givens)
+    unknowns = unknowns_of(model, len(labels) if has_levels(model.family) else 2, frozenset(edges))
+    bounds = {
+        edge_variable(k, upper): edges[predictor.parameter.name, upper]
+        for k, predictor in enumerate(unknowns.predictors)
+        for upper in (False, True)
+        if (predictor.parameter.name, upper) in edges
+    }
+
+    encodings, bases, matrices = {}, {}, {}
+    for name, formula in model.formulas.items():
+        encodings[name], matrix = encode(formula, table)
+        bases[name] = _basis(model, name, encodings[name], matrix, fixed)
+        matrices[name] = bases[name].apply(matrix)
+    layout = Layout(unknowns, encodings, bases, fixed, bounds, labels)
+    for name in fixed:
+        if name not in model.known and name not in layout.coordinates:
+            mend = suggestion(name, layout.coordinates, "coefficients")
+            raise ModelError(f"`fixed` names {name}, but there is no such coefficient. {mend}")
+    return objective_over(layout, Rows(len(table), columns, matrices, _weights(table, scheme)))
+
+
+def rows_of(layout: Layout, table: Table, scheme: Resolved) -> Rows:
+    """Usable rows of another table, under what the layout has learnt."""
+    model = layout.unknowns.model
+    columns = observed_columns(model, table, scheme, layout.labels) | data_columns(model, table, learning=False)
+    givens = Givens(model, columns, layout.fixed)
+    check_arguments(model.likelihood, givens, table)
+    check_support(model, table, columns, givens)
+    return Rows(len(table), columns, matrices_of(layout, table), _weights(table, scheme))
+
+
+def matrices_of(layout: Layout, table: Table) -> dict[str, Matrix]:
+    return {name: layout.bases[name].apply(encoding.matrix(table)) for name, encoding in layout.encodings.items()}
+
+
+def objective_over(layout: Layout, rows: Rows) -> Objective:
+    observation = Observation(*(variable in rows.columns for variable in (RIGHT, LEFT, UPPER, FROM, TO)))
+    likelihood = row_likelihood(layout.unknowns, observation)
+    return Objective(layout, likelihood, rows, likelihood.value, rows.size)
+
+
+def _weights(table: Table, scheme: Resolved) -> Floats | None:
+    return None if scheme.weights is None else np.asarray(table.numbers(scheme.weights.text), dtype=float)
+
+
+def _basis(model: Model, name: str, encoding: Encoding, matrix: Matrix, fixed: Mapping[str, float]) -> Basis:
+    """A coefficient that is fixed or has a prior stays a coordinate of its own, and needs no support from the data."""
+    covered = covered_columns(model, name, encoding.names)
+    held = [key for key in fixed if key.startswith(f"{name}[")]
+    unrestrained = np.array(
+        [column not in covered and not any(key.endswith(f"[{column}]") for key in held) for column in encoding.names],
+        dtype=bool,
+    )
+    basis = standardising(matrix, centred=encoding.names[:1] == (INTERCEPT,) and bool(unrestrained[0]))
+    return conditioned(matrix, basis, [f"{name}[{column}]" for column in encoding.names], unrestrained)

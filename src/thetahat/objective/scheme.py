@@ -1,0 +1,97 @@
+"""The options that say how rows were observed: weights, censoring and truncation."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from numbers import Real
+
+from thetahat.errors import ModelError
+from thetahat.language import Quantity
+from thetahat.language.columns import Header, column_quantity, condition_quantity
+from thetahat.language.syntax import parse_expression
+
+Limit = float | str | None
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """As the user gave them."""
+
+    weights: str | None = None
+    right_censored: str | None = None
+    left_censored: str | None = None
+    upper: str | None = None
+    truncated: tuple[Limit, Limit] = (None, None)
+
+    def __post_init__(self) -> None:
+        for option, value in self._texts():
+            if not isinstance(value, str):
+                kind = 'a condition, such as "status == 0"' if "censored" in option else "the name of a column"
+                raise ModelError(f"`{option}` takes {kind}, not a {type(value).__name__}. Put the values in the data.")
+        if self.upper and (self.right_censored or self.left_censored):
+            raise ModelError("Use `upper` or the censoring conditions, not both. With `upper`, a missing end is open.")
+
+    def _texts(self) -> Iterator[tuple[str, str]]:
+        for option in ("weights", "right_censored", "left_censored", "upper"):
+            if (value := getattr(self, option)) is not None:
+                yield option, value
+
+    def mentioned(self) -> set[str]:
+        """Names that may be columns."""
+        names = {text for _, text in self._texts()} | {end for end in self.truncated if isinstance(end, str)}
+        for condition in filter(None, (self.right_censored, self.left_censored)):
+            try:
+                names |= {tree.text for tree in parse_expression(condition).walk() if tree.kind in ("name", "column")}
+            except ModelError:
+                continue  # a column's name with spaces, or a slip that `resolve` will report
+        return names
+
+
+def truncation(limits: Sequence[Limit] | None) -> tuple[Limit, Limit]:
+    """The `truncated` option, checked. An infinite limit is no limit."""
+    if limits is None:
+        return None, None
+    if (
+        not isinstance(limits, list | tuple)
+        or len(limits) != 2
+        or not all(isinstance(e, Real | str | None) for e in limits)
+    ):
+        raise ModelError("`truncated` takes (low, high), each a number, the name of a column or None.")
+    low, high = (
+        end if end is None or isinstance(end, str) else None if end == far else float(end)
+        for end, far in zip(limits, (-math.inf, math.inf), strict=True)
+    )
+    ends = [end if isinstance(end, float) else far for end, far in ((low, -math.inf), (high, math.inf))]
+    if not ends[0] < ends[1]:
+        raise ModelError(f"`truncated` needs its low limit below its high one, but has ({low}, {high}).")
+    return low, high
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """The same options, with their columns found."""
+
+    weights: Quantity | None
+    right: Quantity | None
+    left: Quantity | None
+    upper: Quantity | None
+    truncated: tuple[Quantity | float | None, ...]
+    renamed: dict[str, str]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        used = (self.weights, self.right, self.left, self.upper, *self.truncated)
+        return tuple(name for quantity in used if isinstance(quantity, Quantity) for name in quantity.columns())
+
+
+@lru_cache(maxsize=256)
+def resolve(scheme: Scheme, names: tuple[str, ...], from_file: bool) -> Resolved:
+    header = Header(names, from_file)
+    weights, upper = (
+        None if name is None else column_quantity(name, header) for name in (scheme.weights, scheme.upper)
+    )
+    conditions = scheme.right_censored, scheme.left_censored
+    right, left = (None if text is None else condition_quantity(text, header) for text in conditions)
+    truncated = tuple(column_quantity(end, header) if isinstance(end, str) else end for end in scheme.truncated)
+    return Resolved(weights, right, left, upper, truncated, header.renamed)
