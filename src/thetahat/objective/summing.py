@@ -1,13 +1,16 @@
 """Choosing how a set of rows is summed over."""
 
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from thetahat.arrays import Floats
+from thetahat.errors import ThetahatError
 from thetahat.graph import Node
 from thetahat.objective.array_sums import ArraySums
+from thetahat.objective.compiled_sums import CompiledSums, kernel_for
 from thetahat.objective.layout import Layout
 from thetahat.objective.rows import Rows, Sums
 from thetahat.symbolic.expansion import Expansion
@@ -15,12 +18,32 @@ from thetahat.symbolic.unknowns import RESPONSE
 
 Summer = Callable[[Floats, int], Sums]  # (point, order of derivatives)
 
+# A first compile costs a second or two, and more for a long kernel. It is paid once on each machine, so it is
+# worth it where one pass with NumPy takes some milliseconds. The choice never depends on what is in the cache.
+_FEWEST_ROWS = 2_000
+_OPERATIONS_FOR_ANY_COMPILE = 5_000_000
+_OPERATIONS_FOR_EACH_STATEMENT = 50_000
+
 
 def summer(expansion: Expansion, layout: Layout, rows: Rows, constants: Mapping[Node, Any], whole_size: int) -> Summer:
     """`whole_size` is the number of rows in the fit, of which these may be a sample."""
     if layout.unknowns.model.family.support.discrete and not rows.matrices and len(rows.columns) == 1:
-        rows = _tallied(rows)
-    return ArraySums(expansion, layout, rows, constants)
+        tally = _tallied(rows)
+        rows, whole_size = tally, whole_size if tally is rows else tally.size
+    compiles = should_compile(expansion, layout, rows, constants, whole_size)
+    return (CompiledSums if compiles else ArraySums)(expansion, layout, rows, constants)
+
+
+def should_compile(expansion: Expansion, layout: Layout, rows: Rows, constants: Mapping[Node, Any], size: int) -> bool:
+    forced = os.environ.get("THETAHAT_KERNEL")
+    if forced and forced not in ("numpy", "compiled"):
+        raise ThetahatError(f"THETAHAT_KERNEL is {forced!r}. Set it to numpy or compiled, or unset it.")
+    if forced or size < _FEWEST_ROWS:
+        return forced == "compiled" and rows.size > 0
+    kernel = kernel_for(expansion, layout, rows, constants)
+    stored = sum(len(matrix.dense) + 4 * len(matrix.indicators) for matrix in rows.matrices.values())
+    operations = size * (kernel.operations + 5 * stored + stored**2 // 16)
+    return rows.size > 0 and operations > _OPERATIONS_FOR_ANY_COMPILE + _OPERATIONS_FOR_EACH_STATEMENT * kernel.length
 
 
 def _tallied(rows: Rows) -> Rows:

@@ -1,0 +1,110 @@
+"""A list of compiled steps, and running it over rows so that the sums do not depend on the threads."""
+
+import ctypes
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+import numpy as np
+
+from thetahat.arrays import Floats, Integers, Numbers
+from thetahat.kernels.blocks import BLOCK, FIELDS, SLOT, TILE
+from thetahat.kernels.threads import share
+
+_STEP = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, ctypes.c_int64, ctypes.c_int64)  # releases the GIL
+_READABLE = {np.dtype(code) for code in "?bBhHiIlLqQfd"}
+
+# In operations on one row, of which a core does some ten to the nanosecond.
+_WORTH_A_THREAD = 2_000_000
+_BETWEEN_INTERRUPTS = 200_000_000
+_MOST_PARTS = 64
+
+
+@cache
+def _address(source: str) -> int:
+    from thetahat.kernels.compiler import compiled
+
+    return compiled(source)
+
+
+class Program:
+    """Slots, numbers and cells are named by their positions, which the methods that reserve them return."""
+
+    def __init__(self) -> None:
+        self.numbers: list[float] = []  # the caller copies these, and fills in those that change
+        self.cells = 0
+        self.operations = 0  # for each row, roughly
+        self._slots = 0
+        self._steps: list[int] = []
+        self._columns: list[Numbers] = []  # kept alive, because the steps hold their addresses
+
+    def new_slots(self, count: int = 1) -> range:
+        self._slots += count
+        return range((self._slots - count) * SLOT, self._slots * SLOT, SLOT)
+
+    def new_numbers(self, values: Sequence[float]) -> int:
+        self.numbers += values
+        return len(self.numbers) - len(values)
+
+    def new_cells(self, count: int) -> int:
+        self.cells += count
+        return self.cells - count
+
+    def add_source(self, source: str, *arguments: int, operations: int) -> None:
+        self._steps += [_address(source), *arguments, *[0] * (FIELDS - 1 - len(arguments))]
+        self.operations += operations
+
+    def add(self, step: str, *arguments: int, operations: int = 2) -> None:
+        """One of the functions in `steps`."""
+        self.add_source(f"step = {step}", *arguments, operations=operations)
+
+    def load(self, slot: int, column: Numbers, centre: float = 0.0, scale: float = 1.0) -> None:
+        if column.strides == (0,):
+            self.add("fill", slot, self.new_numbers([(float(column[0]) - centre) / scale]))
+            return
+        column = column if column.dtype in _READABLE else column.astype(float)
+        self._columns.append(column)
+        place = column.ctypes.data, column.strides[0]
+        self.add(f"loading({column.dtype.str!r})", slot, *place, self.new_numbers([centre, 1 / scale]), operations=8)
+
+    def total(self, numbers: Floats, size: int) -> Floats:
+        """The cells, summed over all rows. The parts depend on the program and the size alone, and add up in order."""
+        parts = min(size * self.operations // _WORTH_A_THREAD, size * len(self._columns) // (32 * self.cells + 1))
+        parts = min(1 << max(parts, 1).bit_length() - 1, _MOST_PARTS)
+        length = BLOCK * -(-size // (BLOCK * parts))
+        step = min(length, BLOCK * max(1, _BETWEEN_INTERRUPTS // (BLOCK * self.operations)))
+        segments: list[tuple[int, ...]] = []
+        tasks = []
+        for part, start in enumerate(range(0, size, length)):
+            end, before = min(start + length, size), len(segments)
+            segments += [(first, min(first + step, end), 0, part * self.cells) for first in range(start, end, step)]
+            tasks.append([(k, 1) for k in range(before, len(segments))])
+        cells = np.zeros((len(tasks), self.cells))
+        self._run(np.array(segments), tasks, numbers, cells)
+        result: Floats = cells.sum(axis=0) if len(cells) > 1 else cells[0]
+        return result
+
+    def by_segment(self, numbers: Floats, starts: Integers, ends: Integers) -> Floats:
+        """The cells of each run of rows, which has its own row of numbers."""
+        order = np.arange(len(starts))
+        segments = np.column_stack([starts, ends, order * numbers.shape[1], order * self.cells])
+        effort = np.cumsum(ends - starts + 32) * self.operations
+        share_of_effort = np.clip(effort[-1] // _MOST_PARTS, _WORTH_A_THREAD, _BETWEEN_INTERRUPTS)
+        _, firsts, counts = np.unique(effort // share_of_effort, return_index=True, return_counts=True)
+        cells = np.zeros((len(starts), self.cells))
+        self._run(segments, [[call] for call in zip(firsts.tolist(), counts.tolist(), strict=True)], numbers, cells)
+        return cells
+
+    def _run(self, segments: Integers, tasks: list[list[tuple[int, int]]], numbers: Floats, cells: Floats) -> None:
+        """A task is a list of calls, made in turn. Each is a first segment and a number of segments."""
+        table = np.concatenate([[len(self._steps) // FIELDS], self._steps, segments.ravel()], dtype=np.int64)
+        numbers, run = np.ascontiguousarray(numbers, dtype=float), _STEP(_address("step = run"))
+
+        def worker(queue: Iterator[list[tuple[int, int]]]) -> Iterator[None]:
+            work = np.zeros((self._slots + TILE + 1) * SLOT)
+            aligned = work.ctypes.data + -work.ctypes.data % 64
+            addresses = table.ctypes.data, aligned, numbers.ctypes.data, cells.ctypes.data
+            for task in queue:
+                for call in task:
+                    yield run(*addresses, *call)
+
+        share(tasks, worker)

@@ -1,0 +1,81 @@
+"""The Numba printer: a graph as one step of a program, which computes a vector of rows at a time."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+from thetahat.graph import Node
+from thetahat.kernels.arrays import array_function
+from thetahat.kernels.blocks import SLOT
+from thetahat.kernels.statements import Listing, Loop
+
+_CONDITIONS = ("lt", "le", "eq", "and", "or", "not")
+_TYPICAL_TERMS = 100  # in a quadrature's sum
+
+
+class Kernel:
+    """Reads a slot of weights and one for each of `columns`, and fills the next with the weighted outputs.
+
+    What depends on the `shared` inputs alone is not compiled: `hoist` computes it, once for all rows,
+    as the first of the program's numbers. The step's one argument is how many of the `stages` it needs.
+    """
+
+    def __init__(self, stages: Sequence[Sequence[Node]], shared: frozenset[Node]) -> None:
+        self._listing = listing = Listing([output for stage in stages for output in stage])
+        self._stages = [len(stage) for stage in stages]
+        self._steps = [step for step in listing.steps if not step.inputs <= shared]
+        self.columns = [variable for variable in listing.variables if variable not in shared]
+        used = [*(arg for step in self._steps for arg in _arguments(step)), *listing.outputs]
+        self.hoisted = tuple(dict.fromkeys(n for n in used if n.inputs <= shared and n.op != "constant"))
+        self.hoist = array_function(self.hoisted).given({})
+        in_loops = sum(len(step.body) for step in self._steps if isinstance(step, Loop))
+        self.length = len(self._steps) + in_loops
+        self.operations = self.length + _TYPICAL_TERMS * in_loops  # for each row
+        self.source = "\n".join(self._lines())
+
+    def _lines(self) -> Iterator[str]:
+        yield "def step(a, work, numbers, cells, start, count):"
+        yield "    stages = a[1]"
+        for k, current in enumerate(self.hoisted):
+            yield f"    h{k} = spread(numbers[{k}]){' > 0.0' * (current.op in _CONDITIONS)}"
+        yield "    for row in range(0, count, LANES):"
+        yield from (f"        {line}" for line in self._row())
+
+    def _row(self) -> Iterator[str]:
+        listing = self._listing
+        yield from (f"{listing.name(current)} = h{k}" for k, current in enumerate(self.hoisted))
+        yield "weight = get(work, row)"
+        yield "live = weight > 0.0"
+        yield from (f"{v.label} = get(work, row + {slot * SLOT})" for slot, v in enumerate(self.columns, 1))
+        ready = {n: k + 1 for k, step in enumerate(self._steps) for n in getattr(step, "sums", [step])}
+        done = stored = 0
+        for stage, count in enumerate(self._stages):
+            yield f"if stages == {stage}: continue"
+            for output in listing.outputs[stored : stored + count]:
+                for step in self._steps[done : ready.get(output, 0)]:
+                    yield from _statements(step, listing)
+                done, stored = max(done, ready.get(output, 0)), stored + 1
+                slot = len(self.columns) + stored
+                yield f"put(work, row + {slot * SLOT}, where(live, weight * {listing.name(output)}, 0.0))"
+
+
+def _arguments(step: Node | Loop) -> Sequence[Node]:
+    return step.args if isinstance(step, Node) else (step.count, *step.captured)
+
+
+def _statements(step: Node | Loop, listing: Listing) -> Iterator[str]:
+    if isinstance(step, Node):
+        yield listing.assignment(step)
+        return
+    index, sums = listing.name(step.index), list(map(listing.name, step.sums))
+    yield f"{' = '.join([index, *sums])} = spread(0.0)"
+    yield f"limit = where(live, {listing.name(step.count)}, 0.0)"
+    yield f"while any_of({index} < limit):"
+    yield from (f"    {listing.assignment(current)}" for current in step.body)
+    for name, term in zip(sums, step.terms, strict=True):
+        yield f"    {name} = {name} + where({index} < limit, {listing.name(term)}, 0.0)"
+    yield f"    {index} = {index} + 1.0"
+
+
+@lru_cache(maxsize=256)
+def kernel_of(stages: tuple[tuple[Node, ...], ...], shared: frozenset[Node]) -> Kernel:
+    return Kernel(stages, shared)
