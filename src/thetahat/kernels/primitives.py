@@ -30,10 +30,10 @@ _exact.dps = 30
 
 
 def _erfcx_coefficients(count: int) -> list[float]:
-    """Interpolates (x + centre) erfcx(x), which is nearly flat, at Chebyshev points of (x - centre) / (x + centre)."""
+    """Interpolates (x + ½) erfcx(x), which is nearly flat, at Chebyshev points of (x - centre) / (x + centre)."""
     points = [_exact.cospi(_exact.mpf(k + 0.5) / count) for k in range(count)]
     xs = [_ERFCX_CENTRE * (1 + t) / (1 - t) for t in points]
-    values = [(x + _ERFCX_CENTRE) * _exact.erfc(x) * _exact.exp(x * x) for x in xs]
+    values = [(x + 0.5) * _exact.erfc(x) * _exact.exp(x * x) for x in xs]
     return list(map(float, _exact.lu_solve([[t**k for k in range(count)] for t in points], values)))
 
 
@@ -95,9 +95,7 @@ def log1p(x: Lanes) -> Lanes:
 
 @_inlined
 def erfcx(x: Lanes) -> Lanes:
-    inverse = 1.0 / (abs(x) + _ERFCX_CENTRE)
-    t = where(abs(x) < _ERFCX_CENTRE, fma(2.0 * abs(x), inverse, -1.0), fma(-2 * _ERFCX_CENTRE, inverse, 1.0))
-    upper = inverse * _erfcx_series(t)
+    upper = _erfcx_series(1.0 - 2 * _ERFCX_CENTRE / (abs(x) + _ERFCX_CENTRE)) / (abs(x) + 0.5)
     return where(x < 0.0, 2.0 * exp(x * x) - upper, upper) if any_of(x < 0.0) else upper
 
 
