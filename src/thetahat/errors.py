@@ -1,6 +1,11 @@
 """Every way in which thetahat declines to answer."""
 
-from collections.abc import Mapping
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class ThetahatError(Exception):
@@ -18,10 +23,10 @@ class DataError(ThetahatError):
 class NoMaximumError(ThetahatError):
     """The likelihood keeps rising as some estimates run off to infinity.
 
-    `limit` maps the estimates that do settle to their limits; it is None if none does.
+    `limit` holds the limits of the estimates that do settle; it is None if none does.
     """
 
-    def __init__(self, message: str, limit: Mapping[str, float] | None = None) -> None:
+    def __init__(self, message: str, limit: pd.Series[float] | None = None) -> None:
         super().__init__(message)
         self.limit = limit
 

@@ -25,7 +25,9 @@ def mixture(components: Sequence[Family]) -> Family:
         names = {symbol: bounds.symbol(f"{symbol.name}{number}") for symbol, bounds in component.parameters.items()}
         own = {names[symbol]: bounds for symbol, bounds in component.parameters.items()}
         restated = {names[symbol]: value for symbol, value in component.restated.items()}
-        parts.append(replace(component.substituted(names), parameters=own, restated=restated))
+        point_mass = {names[symbol]: value for symbol, value in component.point_mass.items()}
+        renamed = replace(component.substituted(names), parameters=own, restated=restated, point_mass=point_mass)
+        parts.append(replace(renamed, regression=f"{component.regression}{number}"))
         parameters |= own
         search |= {names[symbol]: bounds for symbol, bounds in component.search.items()}
     weights = (*shares, 1 - sum(shares))

@@ -1,6 +1,6 @@
 """The solver's vector of working coordinates, and its relation to the parameters that users see."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -75,17 +75,21 @@ class Layout:
         """The predictors that have a formula, with their blocks."""
         return [pair for pair in zip(self.blocks, self.predictors, strict=True) if pair[1].parameter.formula]
 
-    def _mask(self, attribute: str) -> Mask:
-        flags = np.array([getattr(predictor, attribute) for predictor in self.predictors], dtype=bool)
-        return np.repeat(flags, [block.stop - block.start for block in self.blocks])
+    def _by_coordinate(self, flags: list[bool]) -> Mask:
+        return np.repeat(np.array(flags, dtype=bool), [block.stop - block.start for block in self.blocks])
+
+    def coordinates_under(self, graphs: Iterable[Node]) -> Mask:
+        """Those on which any of the graphs depends."""
+        inputs = frozenset().union(*(graph.inputs for graph in graphs))
+        return self._by_coordinate([predictor.variable in inputs for predictor in self.predictors])
 
     @cached_property
     def unitless(self) -> Mask:
-        return self._mask("unitless")
+        return self._by_coordinate([predictor.unitless for predictor in self.predictors])
 
     @cached_property
     def bounded(self) -> Mask:
-        return self._mask("bounded")
+        return self._by_coordinate([predictor.bounded for predictor in self.predictors])
 
     @cached_property
     def free(self) -> Mask:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -60,6 +60,11 @@ class Objective:
 
     def take(self, index: Index) -> Objective:
         return replace(self, rows=self.rows.take(index))
+
+    def pieces(self) -> Iterator[Objective]:
+        """Runs of rows that are small enough for a `jacobian`."""
+        step = max(4 * self.layout.size, (1 << 21) // (self.layout.size + 1))
+        return (self.take(slice(first, first + step)) for first in range(0, self.rows.size, step))
 
     def sample(self, count: int) -> Objective:
         """About `count` rows from all over the data."""

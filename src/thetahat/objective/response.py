@@ -1,7 +1,7 @@
 """The response column and how each of its rows was observed."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -125,7 +125,7 @@ def _check_truncation(model: Model, table: Table, columns: dict[Node, Numbers]) 
         refuse_rows(table, model.response, low, (low > columns[TO]) | touching, problem)
 
 
-def exact_rows(columns: dict[Node, Numbers]) -> Mask | None:
+def exact_rows(columns: Mapping[Node, Numbers]) -> Mask | None:
     """The rows that are not censored; None if that is all of them."""
     flags = [columns[variable] for variable in (RIGHT, LEFT) if variable in columns]
     if UPPER in columns:

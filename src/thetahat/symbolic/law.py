@@ -9,11 +9,11 @@ from sympy import Symbol
 
 from thetahat import families
 from thetahat.families import Dual, Family, Mixed, Quadrature, Tails
-from thetahat.graph import INFINITY, TRUE, Node, call, where
+from thetahat.graph import INFINITY, TRUE, Node, call, total, where
 from thetahat.special import apply, log1mexp, logaddexp
 from thetahat.symbolic.algebra import log
 from thetahat.symbolic.convert import to_graph
-from thetahat.symbolic.quadrature import breakpoints, integrated_tails, summed_tails
+from thetahat.symbolic.quadrature import Integral, breakpoints, summed_mean, summed_tails
 
 
 class Law:
@@ -76,9 +76,22 @@ class Law:
                 return where(first, lower, apply(log1mexp, upper)), where(first, apply(log1mexp, lower), upper)
             case Quadrature() if self.family.support.discrete:
                 return summed_tails(self.logdensity, *self.range, at, needed)
-            case Quadrature(unimodal=unimodal):
-                corners = [self.graph(point) for point in breakpoints(self.family.logdensity)]
-                return integrated_tails(self.logdensity, *self.range, at, needed, corners, unimodal)
+        return self._integral(at).tails(needed)
+
+    def _integral(self, at: Node) -> Integral:
+        corners = [self.graph(point) for point in breakpoints(self.family.logdensity)]
+        unimodal = isinstance(self.family.tails, Quadrature) and self.family.tails.unimodal
+        return Integral(self.logdensity, self.range, at, corners, unimodal)
+
+    def mean(self, middle: Node) -> Node:
+        """`middle`, such as the median, is used only where the mean takes an integral or a sum."""
+        if self.family.mean is not None:
+            return self.graph(self.family.mean)
+        if self.components:
+            return total(weight * part.mean(middle) for weight, part in self.components)
+        if self.family.support.discrete:
+            return summed_mean(self.logdensity, *self.range, middle)
+        return self._integral(middle).mean()
 
     def at_most(self, at: Node, needed: Node = TRUE) -> Node:
         return self.tails(at, needed)[0]

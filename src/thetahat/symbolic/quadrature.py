@@ -17,6 +17,8 @@ from sympy.core.relational import Relational
 from thetahat.families import y
 from thetahat.graph import (
     INFINITY,
+    ONE,
+    TRUE,
     ZERO,
     Node,
     call,
@@ -38,40 +40,62 @@ Density = Callable[[Node], Node]
 
 # Takahasi and Mori's exp-sinh rule: distances exp(π/2 sinh t) run from 1e-16 to 1e50 of the local scale.
 FIRST, LAST = -3.85, 5.0
+_POSITION = variable("position")
 POINTS_PER_UNIT = {True: 16, False: 64}  # by whether the density has a single mode
 
 
-def integrated_tails(
-    logdensity: Density, low: Node, high: Node, at: Node, needed: Node, corners: Sequence[Node], unimodal: bool
-) -> tuple[Node, Node]:
-    """The integral is split at the `corners`, where the density is not smooth."""
-    position = variable("position")
-    to_line, point, log_jacobian = _stretch(low, high, position)
-    height = logdensity(point) + log_jacobian
-    slope = derivative(height, position)
-    cut = to_line(at)
-    local = substitute([height, slope, derivative(slope, position)], {position: cut})
-    reference, slope, curvature = (frozen(where(abs(value) < math.inf, value, 0)) for value in local)
+class Integral:
+    """Integrals of a density from a cut to either end of its support, split at the `corners` where it is not smooth."""
 
-    bend = call("sqrt", abs(curvature))
-    upward = slope < -0.5 * bend
-    direction = where(upward, 1, -1)
-    ends = _sorted([_distance(direction * (to_line(corner) - cut)) for corner in corners])
-    scale = frozen(where(abs(slope) + bend > 0, 1 / (abs(slope) + bend), maximum(ends[-1], 1e-300) if ends else 1))
+    def __init__(
+        self, logdensity: Density, ends: tuple[Node, Node], at: Node, corners: Sequence[Node], unimodal: bool
+    ) -> None:
+        self.at, self.step = at, 1 / POINTS_PER_UNIT[unimodal]
+        to_line, self.point, log_jacobian = _stretch(*ends, _POSITION)
+        self.height = logdensity(self.point) + log_jacobian
+        self.cut, self.corners = to_line(at), [to_line(corner) for corner in corners]
+        slope = derivative(self.height, _POSITION)
+        local = substitute([self.height, slope, derivative(slope, _POSITION)], {_POSITION: self.cut})
+        self.reference, slope, curvature = (frozen(where(abs(value) < math.inf, value, 0)) for value in local)
+        bend = call("sqrt", abs(curvature))
+        self.steepness = abs(slope) + bend
+        # Where the density has underflowed altogether, the mode is taken to lie toward the middle.
+        self.falling = ((self.steepness > 0) & (slope < -0.5 * bend)) | ((self.steepness <= 0) & (self.cut > 0))
 
-    step = 1 / POINTS_PER_UNIT[unimodal]
-    index = loop_index(where(needed, math.ceil((LAST - FIRST) / step), 0))
-    growth = exp(FIRST + step * index)
-    distance = scale * exp(math.pi / 4 * (growth - 1 / growth))
-    weight = distance * (step * math.pi / 4) * (growth + 1 / growth)
+    def tails(self, needed: Node) -> tuple[Node, Node]:
+        relative = self._onward(where(self.falling, 1, -1), needed, ONE)
+        return _both(self.reference + call("log", relative), self.falling)
 
-    def piece(start: Node, end: Node) -> Node:
-        squeeze = 1 if end is INFINITY else (end - start) / (end - start + distance)
-        (value,) = substitute([height], {position: cut + direction * (start + distance * squeeze)})
-        return where(end > start, _relative(value - reference, weight * squeeze * squeeze), 0)
+    def mean(self) -> Node:
+        """The cut should be near the middle of the distribution."""
+        return self.at + exp(self.reference) * total(
+            self._onward(side, TRUE, self.point - self.at) for side in (ONE, -ONE)
+        )
 
-    terms = total(map(piece, [ZERO, *ends], [*ends, INFINITY]))
-    return _both(reference + call("log", summed(index, terms)), upward)
+    def _onward(self, direction: Node, needed: Node, factor: Node) -> Node:
+        """The integral of the factor times the density, relative to the density at the cut."""
+        ends = _sorted([_distance(direction * (corner - self.cut)) for corner in self.corners])
+        fallback = where(ends[-1] > 0, ends[-1], 1) if ends else 1
+        scale = frozen(where(self.steepness > 0, 1 / self.steepness, fallback))
+        index = loop_index(where(needed, math.ceil((LAST - FIRST) / self.step), 0))
+        growth = exp(FIRST + self.step * index)
+        distance = scale * exp(math.pi / 4 * (growth - 1 / growth))
+        weight = distance * (self.step * math.pi / 4) * (growth + 1 / growth)
+
+        def piece(start: Node, end: Node) -> Node:
+            squeeze = 1 if end is INFINITY else (end - start) / (end - start + distance)
+            position = self.cut + direction * (start + distance * squeeze)
+            height, multiple = substitute([self.height, factor], {_POSITION: position})
+            return where(end > start, _relative(height - self.reference, multiple * weight * squeeze * squeeze), 0)
+
+        return summed(index, total(map(piece, [ZERO, *ends], [*ends, INFINITY])))
+
+
+def summed_mean(logmass: Density, low: Node, high: Node, middle: Node) -> Node:
+    reach = call("floor", 5000 + 100 * abs(frozen(middle)))
+    first = maximum(low, call("floor", frozen(middle)) - reach)
+    index = loop_index(minimum(high - first + 1, 2 * reach))
+    return summed(index, _relative(logmass(first + index), first + index))
 
 
 def summed_tails(logmass: Density, low: Node, high: Node, at: Node, needed: Node) -> tuple[Node, Node]:

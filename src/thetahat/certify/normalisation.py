@@ -1,0 +1,142 @@
+"""Checking that a user's density integrates to 1, by an adaptive rule that owes nothing to the fit's own."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from thetahat.arrays import Floats
+from thetahat.errors import ConvergenceError, ModelError
+from thetahat.families import Sample
+from thetahat.graph import Node
+from thetahat.kernels.arrays import evaluate
+from thetahat.language.spelling import listing
+from thetahat.objective import Objective
+from thetahat.solve.newton import EPS
+from thetahat.solve.recipe import typical_response
+from thetahat.symbolic.law import Law
+from thetahat.symbolic.quadrature import breakpoints
+from thetahat.symbolic.unknowns import RESPONSE
+
+TOLERANCE = 1e-5
+_TERMS = 100_000  # of a mass function that are added up on either side of the data; the rest is an integral
+
+
+@dataclass(frozen=True)
+class _Total:
+    value: float
+    allowance: float  # for mass that floating point cannot reach, beside a singular end
+    undefined: bool  # the function is negative, or has no value, somewhere inside its support
+    cuts: Floats
+    below: Floats  # the integral up to each cut
+
+    @property
+    def sound(self) -> bool:
+        return abs(self.value - 1) <= TOLERANCE + self.allowance and not self.undefined
+
+
+def _own_laws(law: Law) -> list[Law]:
+    parts = [own for _, part in law.components for own in _own_laws(part)]
+    return parts if law.components or not law.family.own else [law]
+
+
+class Normalisation:
+    def __init__(self, objective: Objective) -> None:
+        self.objective, self.laws = objective, _own_laws(objective.layout.unknowns.law)
+        self.sample = Sample(typical_response(objective.sample(2000)))
+        size = objective.rows.size
+        self.rows = sorted({0, size // 2, size - 1}) if objective.model.covariates else [0]
+
+    def holds(self, point: Floats) -> bool:
+        return all(self._total(law, row, point).sound for law in self.laws for row in self.rows)
+
+    def check(self, point: Floats) -> None:
+        for law in self.laws:
+            for row in self.rows:
+                total = self._total(law, row, point)
+                if not total.sound:
+                    raise self._error(law, total, point)
+                self._check_tails(law, row, point, total)
+
+    def _inputs(self, row: int, point: Floats) -> dict[Node, Any]:
+        return {v: np.ravel(value)[0] for v, value in self.objective.take(slice(row, row + 1)).inputs(point).items()}
+
+    def _total(self, law: Law, row: int, point: Floats) -> _Total:
+        inputs, logdensity, sample = self._inputs(row, point), law.logdensity(RESPONSE), self.sample
+        corners = [law.graph(corner) for corner in breakpoints(law.family.logdensity)]
+        low, high, *breaks = map(float, evaluate([*law.support, *corners], inputs))
+
+        def density(at: Floats) -> Floats:
+            return np.exp(evaluate([logdensity], inputs | {RESPONSE: np.ravel(at)})[0]).reshape(np.shape(at))
+
+        with np.errstate(all="ignore"):
+            if law.family.support.discrete:
+                first, last = max(low, sample.values.min() - _TERMS), min(high, sample.values.max() + _TERMS)
+                terms = density(np.arange(math.ceil(first), min(last, first + 100 * _TERMS) + 1))
+                rest = [(a, b) for a, b in ((low, first - 0.5), (first + len(terms) - 0.5, high)) if a < b - 1]
+                total = np.nansum(terms) + (_integrals(density, rest, abs(last) + 1).sum() if rest else 0)
+                seen = terms[: int(sample.values.max() - first) + 10]
+                return _Total(float(total), 0, bool(np.isnan(seen).any()), np.zeros(0), np.zeros(0))
+            own = typical_response(self.objective.take(slice(row, row + 1)))[0]
+            ladder = np.outer([1, -1], sample.spread * 4.0 ** np.arange(-3, 5)).ravel()
+            quantiles = [sample.quantile(q) for q in np.linspace(0, 1, 17)]
+            cuts = np.unique([*quantiles, *(own + ladder), *breaks])
+            cuts = cuts[(cuts > low) & (cuts < high)]
+            pieces = _integrals(density, list(pairwise([low, *cuts, high])), sample.spread)
+            ends = np.array(
+                [end * (1 + s * 4 * EPS * np.sign(end)) for end, s in ((low, 1), (high, -1)) if np.isfinite(end)]
+            )
+            allowance = np.nansum(np.nan_to_num(density(ends), posinf=0) * np.abs(ends)) * 200 * EPS
+            first, last = (
+                end if np.isfinite(end) else seen for end, seen in ((low, quantiles[0]), (high, quantiles[-1]))
+            )
+            probes = np.linspace(max(low, first), min(high, last), 203)[1:-1]
+            undefined = bool(np.isnan(density(probes)).sum() > 1)
+            return _Total(float(pieces.sum()), float(allowance), undefined, cuts, pieces.cumsum()[:-1])
+
+    def _check_tails(self, law: Law, row: int, point: Floats, total: _Total) -> None:
+        seen = self.objective.likelihood.observation
+        if (seen.censored or seen.truncated) and len(total.cuts):
+            (logcdf,) = evaluate([law.at_most(RESPONSE)], self._inputs(row, point) | {RESPONSE: total.cuts})
+            if not np.abs(np.exp(logcdf) - total.below).max() <= TOLERANCE + total.allowance:
+                raise ConvergenceError(
+                    "This density has features too narrow for its tails to be integrated accurately, which "
+                    "censoring and truncation need. If it is a sum of peaks, write it as a Mixture."
+                )
+
+    def _error(self, law: Law, total: _Total, point: Floats) -> ModelError:
+        layout = self.objective.layout
+        values = listing(
+            f"{name} = {value:.4g}" for name, value in zip(layout.names, layout.natural(point), strict=True)
+        )
+        kind, verb = ("mass function", "sums") if law.family.support.discrete else ("density", "integrates")
+        where = f" at {values}" if values else ""
+        unbounded = [name for name, parameter in self.objective.model.parameters.items() if not parameter.range.bounded]
+        bounds = f", or bound the parameters, as in {unbounded[0]} in (0, inf)" if unbounded else ""
+        if abs(total.value - 1) <= TOLERANCE + total.allowance or (total.undefined and total.value < 1e-12):
+            return ModelError(
+                f"The {kind} is negative or undefined in part of its support{where}. Narrow the support{bounds}."
+            )
+        amount = "infinity" if total.value > 1e12 else f"{total.value:.6g}"
+        return ModelError(
+            f"The {kind} {verb} to {amount}, not 1{',' * bool(where)}{where}. "
+            f"Include its normalising constant and check its support{bounds}."
+        )
+
+
+def _integrals(density: Any, pieces: list[tuple[float, float]], scale: float) -> Floats:
+    """Each piece is measured from a finite end, in units of the data's spread."""
+    from scipy.integrate import tanhsinh
+
+    low, high = np.array(pieces, dtype=float).T
+    origin = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high, 0))
+
+    def integrand(t: Floats, origin: Floats) -> Floats:
+        return scale * np.nan_to_num(density(origin + scale * t), posinf=0)  # type: ignore[no-any-return]
+
+    result = tanhsinh(
+        integrand, (low - origin) / scale, (high - origin) / scale, args=(origin,), atol=1e-10, maxlevel=8
+    )
+    return np.nan_to_num(result.integral, nan=np.inf)  # type: ignore[no-any-return]

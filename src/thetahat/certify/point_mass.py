@@ -1,0 +1,183 @@
+"""Perfect fits, where the spread goes to zero and the likelihood to infinity."""
+
+import math
+
+import numpy as np
+import sympy
+
+from thetahat.arrays import Floats
+from thetahat.certify.ridges import ridge_error
+from thetahat.certify.solution import Certificate, Solution
+from thetahat.errors import NoMaximumError
+from thetahat.graph import Node
+from thetahat.kernels.arrays import evaluate
+from thetahat.language.spelling import listing, quoted
+from thetahat.objective import Objective
+from thetahat.objective.response import exact_rows
+from thetahat.solve.newton import EPS
+from thetahat.solve.peak import FAR
+from thetahat.solve.recipe import centres
+from thetahat.symbolic.expansion import expansion_of
+from thetahat.symbolic.likelihood import LEFT, RIGHT, UPPER
+from thetahat.symbolic.unknowns import RESPONSE
+
+
+def _vanishing(objective: Objective) -> dict[int, bool] | None:
+    """The plain coordinates, and their ends, that shrink the family to a point; None if the model has no such."""
+    model, layout = objective.model, objective.layout
+    coordinates = {predictor.parameter.symbol: k for k, predictor in layout.plain.items()}
+    ends = {}
+    for symbol, limit in model.family.point_mass.items():
+        if limit.is_number:
+            argument = model.likelihood.arguments[symbol]
+            # In sigma = s*x or s*mu**power, it is s that vanishes.
+            factors = [factor.as_base_exp() for factor in sympy.Mul.make_args(argument)]
+            plain = [(base, power) for base, power in factors if base in coordinates and power.is_number]
+            if not plain:
+                return None
+            k, upper = coordinates[plain[0][0]], bool((limit == sympy.oo) == (plain[0][1] > 0))
+            bounds = layout.bounds(k)
+            if bounds.high != math.inf if upper else bounds.low != 0:
+                return None
+            ends[k] = upper
+    return ends if model.family.point_mass else None
+
+
+def _rounding(objective: Objective, point: Floats, centre: Floats, slopes: list[Floats]) -> Floats:
+    """How far rounding, of the data and of the estimates, can leave a location from its response."""
+    layout, size = objective.layout, np.abs(centre)
+    for block, predictor, slope in zip(layout.blocks, layout.predictors, slopes, strict=True):
+        basis = layout.bases.get(predictor.parameter.name)
+        terms = (
+            np.abs(point[block])
+            if basis is None
+            else np.abs(basis.natural(point[block])) * (np.abs(basis.centre) + basis.scale)
+        )
+        size = size + np.nan_to_num(np.abs(slope)) * (terms.sum() + predictor.unitless)
+    return 4 * EPS * size
+
+
+class _Locations:
+    """The family's locations against the responses that were seen exactly."""
+
+    def __init__(self, objective: Objective) -> None:
+        exact = exact_rows(objective.rows.columns)
+        self.objective = objective if exact is None else objective.take(np.flatnonzero(exact))
+        unknowns = objective.layout.unknowns
+        self.pairs = [(unknowns.law.arguments[s], centre) for s, centre in centres(objective.model.family).items()]
+
+    def misses(self, objective: Objective, point: Floats) -> tuple[Floats, Floats, list[list[Floats]]]:
+        residuals, allowed, gradients = [], [], []
+        for location, centre in self.pairs:
+            gradient = expansion_of(location, objective.layout.unknowns.variables).gradient
+            fitted, seen, *slopes = objective.rowwise([location, centre, *gradient], point)
+            residuals.append(seen - fitted)
+            allowed.append(_rounding(objective, point, seen, slopes))
+            gradients.append(slopes)
+        return np.concatenate(residuals), np.concatenate(allowed), gradients
+
+    def polished(self, point: Floats) -> tuple[Floats, Floats] | None:
+        """Gauss-Newton steps toward a perfect fit: the point and its Jacobian, or None if it is not perfect."""
+        few, free = self.objective.sample(max(2000, 20 * len(point))), self.objective.layout.free
+        for attempt in range(4):
+            residuals, _, gradients = self.misses(few, point)
+            jacobian = np.vstack([few.jacobian(slopes) for slopes in gradients]) * free
+            if not np.isfinite(residuals.sum() + jacobian.sum()):
+                return None
+            sizes = np.linalg.norm(jacobian, axis=0) + 1e-300
+            point = point + np.linalg.lstsq(jacobian / sizes, residuals)[0] / sizes * (sizes > 1e-300)
+            few = self.objective if attempt == 1 and self.is_perfect(few, point, 1e6) else few
+        return (point, jacobian) if self.is_perfect(self.objective, point, 1) else None
+
+    def is_perfect(self, objective: Objective, point: Floats, slack: float) -> bool:
+        residuals, allowed, _ = self.misses(objective, point)
+        return bool(np.abs(residuals).sum() <= slack * allowed.sum())
+
+
+def _agrees_with_censoring(objective: Objective, point: Floats, location: Node, centre: Node) -> bool:
+    """Whether every censored row allows the value that the location gives it."""
+    columns = objective.rows.columns
+    fitted, low = objective.rowwise([location, centre], point)
+    high = low
+    if UPPER in columns:
+        (high,) = evaluate([centre], {RESPONSE: columns[UPPER]})
+    margin = 1e-12 * np.abs(fitted)
+    above, below = (
+        ~(fitted < low - margin) | columns.get(LEFT, False),
+        ~(fitted > high + margin) | columns.get(RIGHT, False),
+    )
+    exact = exact_rows(columns)
+    return exact is None or bool(((above & below) | exact).all())
+
+
+def point_mass(objective: Objective, point: Floats, suspected: bool) -> Solution | None:
+    """The boundary solution, if the locations can reproduce every value.
+
+    Unless the solver's failure has made that `suspected`, a glance at a few rows rules it out.
+    """
+    layout, model = objective.layout, objective.model
+    ends = _vanishing(objective)
+    if ends is None:
+        return None
+    if not suspected:
+        glance = _Locations(objective.take(slice(0, 64)))
+        if not glance.pairs or (glance.objective.rows.size and not glance.is_perfect(glance.objective, point, 1e3)):
+            return None
+    locations = _Locations(objective)
+    values = locations.objective.rows.columns[RESPONSE]
+    if not len(values) or (not model.covariates and values.min() != values.max()):
+        return None
+    if not locations.pairs:  # as for Gamma(shape, rate), whose centre is a ratio of two infinities
+        if model.covariates or objective.likelihood.observation.censored:
+            return None
+        jacobian = np.zeros((1, layout.size))
+    elif (fit := locations.polished(point)) and _agrees_with_censoring(objective, fit[0], *locations.pairs[0]):
+        point, jacobian = fit
+    else:
+        return None
+    return _solution(objective, point, jacobian, ends)
+
+
+def _solution(objective: Objective, point: Floats, jacobian: Floats, ends: dict[int, bool]) -> Solution | None:
+    layout, model = objective.layout, objective.model
+    exact = {layout.coordinates[k]: math.inf if upper else 0.0 for k, upper in ends.items()}
+    if any(prior.parameter in exact for prior in model.priors):
+        return None
+    response = quoted(model.response)
+    cause = f"The model reproduces {response} exactly" if model.covariates else f"Every value of {response} is the same"
+    if objective.likelihood.observation.censored:
+        cause += ", where it is not censored"
+    limits = listing(f"{name} = {value:g}" for name, value in exact.items()) or "a range of no width"
+    if model.priors:
+        raise NoMaximumError(
+            f"{cause}, so the posterior grows without bound toward {limits}. "
+            f"Fix {listing(exact)}, or use a prior on it that vanishes there."
+        )
+    others = layout.free.copy()
+    others[list(ends)] = False
+    located = layout.coordinates_under(layout.unknowns.law.arguments[symbol] for symbol in centres(model.family))
+    if (others & ~located).any():
+        names = listing(np.array(layout.coordinates)[others & ~located])
+        raise NoMaximumError(f"{cause}, so the likelihood is infinite at {limits}, and nothing determines {names}.")
+    if not layout.unknowns.edges and (error := ridge_error(layout, jacobian, others)):
+        if objective.likelihood.observation.censored:
+            return None  # the censored rows may still be what drives a coefficient
+        raise error
+    point = point.copy()
+    point[list(ends)] = np.where(list(ends.values()), FAR[-1], -FAR[-1])
+    if not model.covariates:
+        plain = {p.parameter.symbol: layout.coordinates[k] for k, p in layout.plain.items()}
+        value = float(_Locations(objective).objective.rows.columns[RESPONSE][0])
+        for symbol, centre in centres(model.family).items():
+            if (
+                centre is RESPONSE
+                and model.likelihood.arguments[symbol] in plain
+                and model.family.parameters[symbol].kind != "angle"
+            ):
+                exact[plain[model.likelihood.arguments[symbol]]] = value
+    reason = f"{cause}, so the likelihood is infinite at {limits}."
+    no_error = dict.fromkeys(layout.names, "the fit is perfect, so the data show no scatter to measure")
+    hessian, regular = np.zeros((layout.size, layout.size)), np.zeros(layout.size, dtype=bool)
+    return Solution(
+        layout, point, math.inf, math.inf, hessian, regular, Certificate("boundary", reason), exact, no_error
+    )

@@ -1,0 +1,140 @@
+"""From an objective to a certified solution."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from thetahat.arrays import Floats, Mask
+from thetahat.certify.diagnosis import end_value, examined, smooth_coordinates
+from thetahat.certify.existence import check_something_is_observed
+from thetahat.certify.normalisation import Normalisation
+from thetahat.certify.point_mass import point_mass
+from thetahat.certify.solution import Certificate, Solution
+from thetahat.errors import DataError, ModelError
+from thetahat.language.spelling import listing
+from thetahat.objective import Objective
+from thetahat.solve.firth import firth as solve_firth
+from thetahat.solve.peak import Peak
+from thetahat.solve.positions import check_start
+from thetahat.solve.search import Search, search
+from thetahat.solve.starts import starting_points
+from thetahat.solve.symmetry import canonical
+
+
+class ImpossibleRowsError(DataError):
+    """No parameters were found under which these rows can occur. The caller knows where the rows came from."""
+
+    def __init__(self, rows: Mask) -> None:
+        super().__init__("Some rows have no likelihood under any parameter values that were tried.")
+        self.rows = rows
+
+
+def _require_feasible(objective: Objective, point: Floats) -> None:
+    if not np.isfinite(objective(point, 0).value):
+        impossible = ~np.isfinite(objective.rowwise([objective.value], point)[0])
+        if not impossible.any():
+            raise ModelError("The priors rule out every start that the data allow. Widen them, or give `start`.")
+        raise ImpossibleRowsError(impossible)
+
+
+def solve(objective: Objective, start: Mapping[str, float], seed: int = 0, firth: bool = False) -> Solution:
+    """The maximum, or the error that says why there is none."""
+    check_start(objective.layout, start)
+    with np.errstate(all="ignore"):
+        if firth:
+            return _firth_solution(objective, start, seed)
+        check_something_is_observed(objective)
+        normalisation = Normalisation(objective) if objective.model.family.own else None
+        found = search(objective, start, seed, normalisation.holds if normalisation else None)
+        peak = found.peaks[0]
+        if peak.ascent.outcome == "infeasible":
+            _require_feasible(objective, peak.point)
+        if normalisation is not None:
+            normalisation.check(peak.point if peak.ascent.outcome == "converged" else found.starts[0])
+        if perfect := point_mass(objective, peak.point, suspected=peak.ascent.outcome != "converged"):
+            return perfect
+        peak = examined(objective, peak, found.starts[0], proved=found.proof is not None)
+        if normalisation is not None and found.peaks[0].ascent.outcome != "converged":
+            normalisation.check(peak.point)
+        peak = _in_canonical_form(objective, peak)
+        return solution_at(objective, peak, _certificate(objective, peak, found))
+
+
+def _in_canonical_form(objective: Objective, peak: Peak) -> Peak:
+    point = canonical(objective, peak.point)
+    if point is peak.point:
+        return peak
+    # Coordinates that are at an end or on an edge have moved with their values.
+    moved = {k: int(np.argmax(np.abs(point) == abs(peak.point[k]))) for k in (*peak.ends, *peak.touching)}
+    free = objective.layout.free.copy()
+    free[[moved[k] for k in peak.ends if not peak.free[k]]] = False
+    return replace(
+        peak,
+        ascent=replace(peak.ascent, point=point, hessian=objective(point, 2).hessian),
+        free=free,
+        ends={moved[k]: upper == (point[moved[k]] == peak.point[k]) for k, upper in peak.ends.items()},
+        touching=tuple(moved[k] for k in peak.touching),
+    )
+
+
+def solution_at(objective: Objective, peak: Peak, certificate: Certificate) -> Solution:
+    layout = objective.layout
+    names = layout.coordinates
+    exact = {names[k]: end_value(objective, k, upper) for k, upper in peak.ends.items()}
+    no_error = dict.fromkeys(exact, "it is on a boundary, where its estimate is not near Normal")
+    edge = "a kink, which has no curvature" if peak.contact == "kink" else "an edge, where the score is not zero"
+    no_error |= {names[k]: f"the maximum is at {edge}" for k in peak.touching}
+    loglik = peak.value if objective.prior is None else objective.without_prior(peak.point, 0).value
+    regular = smooth_coordinates(peak)
+    return Solution(layout, peak.point, loglik, peak.value, peak.ascent.hessian, regular, certificate, exact, no_error)
+
+
+def _certificate(objective: Objective, peak: Peak, found: Search) -> Certificate:
+    layout, family = objective.layout, objective.model.family
+    if not layout.free.any():
+        if layout.names:
+            return Certificate("boundary", "Only one level occurs, so its probability is 1.")
+        return Certificate("global", "Every parameter is known, so there is nothing to estimate.")
+    flat = " The top is flat, so other estimates do as well; these are in the middle of it." if peak.flat else ""
+    if found.proof is not None and len(found.peaks) == 1:
+        standing = f"It is the highest, because {found.proof}."
+    else:
+        count = len(found.starts)
+        standing = (
+            f"{found.agreed} of {count} starts led here, and none to a higher peak."
+            if count > 1
+            else "There was one start."
+        )
+        if family.degenerate:
+            standing += f" The likelihood is unbounded in a corner that is left aside: {family.degenerate}."
+        elif any(other.value > peak.value + 1e-3 for other in found.peaks) and not family.own:
+            standing += " From another start it rose higher without reaching a peak."
+    if peak.ends or peak.contact == "wall":
+        return Certificate("boundary", f"{_boundary(objective, peak)} {standing}{flat}")
+    shape = "The maximum is at a kink" if peak.contact else "The score is zero and the curvature negative"
+    if found.proof is not None:
+        return Certificate("global", f"{shape}, and this is the highest point, because {found.proof}.{flat}")
+    return Certificate("local", f"{shape}. {standing}{flat}")
+
+
+def _boundary(objective: Objective, peak: Peak) -> str:
+    layout, places = objective.layout, []
+    for k, upper in peak.ends.items():
+        name, value = layout.coordinates[k], end_value(objective, k, upper)
+        declared = objective.model.parameters[name].range
+        if value == (declared.high if upper else declared.low):
+            places.append(f"{name} = {value:g}, the end of its range")
+        else:
+            places.append(f"{name} = {value:.6g}, the {'smallest' if upper else 'largest'} value in the data")
+    if peak.contact == "wall":
+        touching = listing(layout.coordinates[k] for k in peak.touching)
+        places.append(f"the furthest that {touching} can go before a row becomes impossible or leaves its range")
+    return f"The maximum is at {', and at '.join(places)}."
+
+
+def _firth_solution(objective: Objective, start: Mapping[str, float], seed: int) -> Solution:
+    starts = starting_points(objective, start, np.random.default_rng(seed), thorough=False)
+    _require_feasible(objective, starts[0])
+    reason = "These are Firth's bias-reduced estimates: his adjusted score is zero here, not the likelihood's own."
+    return solution_at(objective, solve_firth(objective, starts[0]), Certificate("local", reason))

@@ -1,0 +1,1 @@
+"""Finding the highest point of an objective."""

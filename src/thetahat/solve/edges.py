@@ -1,0 +1,173 @@
+"""Maxima that sit where the likelihood is not smooth: on a kink, or against a wall of the support or a range.
+
+Kinks are rounded off and walls become barriers, less and less, so that Newton's method can follow
+the maximum in. The point is then put exactly on the edges that it has reached.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from thetahat.arrays import Floats, Mask
+from thetahat.graph import Node
+from thetahat.objective import Objective
+from thetahat.solve.newton import EPS, maximise
+from thetahat.solve.peak import Peak, climb, space_of
+from thetahat.symbolic.expansion import expansion_of
+from thetahat.symbolic.likelihood import SOFTNESS, edge_scale
+
+REACHED = 1e-6  # how near an edge counts as on it, relative to the typical distance
+_CELLS = 10_000_000  # of the Jacobian; beyond that, only the rows nearest to an edge are looked at
+
+
+def edges_of(objective: Objective) -> list[Node]:
+    return objective.likelihood.kinks + objective.likelihood.walls
+
+
+def _typical(distances: Floats) -> float:
+    sizes = np.abs(distances[np.isfinite(distances) & (distances != 0)])
+    return float(np.quantile(sizes, 0.75, method="higher")) if len(sizes) else 1.0
+
+
+def climb_to_edges(objective: Objective, start: Floats, free: Mask | None = None) -> Peak:
+    edges, layout = edges_of(objective), objective.layout
+    scales, point = np.array([_typical(distances) for distances in objective.rowwise(edges, start)]), start
+    for softness in 0.1 ** np.arange(1, 11):
+        settings = {SOFTNESS: softness} | {edge_scale(k): scale for k, scale in enumerate(scales)}
+        softened = replace(objective, value=objective.likelihood.softened, settings={**objective.settings, **settings})
+        peak = climb(softened, point, 100, free)
+        if peak.ascent.outcome in ("escaped", "infeasible") or (softness > 1e-4 and not peak.ascent.level):
+            return replace(peak, ascent=replace(peak.ascent, value=objective(peak.point, 0).value))
+        # A parameter at the end of its range is let go again, near that end.
+        point = peak.point.copy()
+        for k, upper in peak.ends.items():
+            point[k] = start[k] * (not layout.bounds(k).high < np.inf) + (15 if upper else -15)
+        if softness > 1e-4:  # outliers may have made the start's distances far larger than the fit's
+            scales = np.clip([_typical(d) for d in objective.rowwise(edges, peak.point)], scales / 1000, scales)
+    return _finish(objective, peak, scales)
+
+
+@dataclass(frozen=True)
+class _Surroundings:
+    """The edges near a point, nearest first, in units of their typical distance."""
+
+    distances: Floats
+    slopes: Floats  # by the coordinates; zero for those that are not free
+    is_wall: Mask
+    reached: Mask
+    scores: Floats  # of the same rows, weighted
+
+    def basis(self) -> list[int]:
+        """The nearest edges whose slopes are independent."""
+        rest = self.slopes / _column_sizes(self.slopes)
+        rest /= np.linalg.norm(rest, axis=1, keepdims=True)
+        chosen: list[int] = []
+        while len(candidates := np.flatnonzero(np.linalg.norm(rest, axis=1) > 1e-7)):
+            chosen.append(int(candidates[0]))
+            unit = rest[chosen[-1]] / np.linalg.norm(rest[chosen[-1]])
+            rest -= np.outer(rest @ unit, unit)
+        return chosen
+
+    def directions(self, rows: list[int]) -> Floats:
+        """Column j moves edge rows[j] by 1, and the other rows not at all."""
+        sizes = _column_sizes(self.slopes)
+        directions: Floats = np.linalg.pinv(self.slopes[rows] / sizes) / sizes[:, None]
+        return directions
+
+
+def _column_sizes(matrix: Floats) -> Floats:
+    sizes = np.linalg.norm(matrix, axis=0)
+    return np.where(sizes > 0, sizes, 1.0)
+
+
+def edge_slopes(objective: Objective, point: Floats) -> Floats:
+    """The Jacobian of every edge of every row, edge after edge."""
+    variables = objective.layout.unknowns.variables
+    gradients = (expansion_of(edge, variables).gradient for edge in edges_of(objective))
+    return np.vstack([objective.jacobian(objective.rowwise(gradient, point)) for gradient in gradients])
+
+
+def _survey(objective: Objective, point: Floats, free: Mask, scales: Floats) -> _Surroundings:
+    edges = edges_of(objective)
+    distances = np.array(objective.rowwise(edges, point)) / scales[:, None]
+    most = _CELLS // (len(edges) * len(point))
+    if objective.rows.size > most:
+        rows = np.sort(np.argsort(np.nan_to_num(np.abs(distances), nan=np.inf).min(axis=0))[:most])
+        objective, distances = objective.take(rows), distances[:, rows]
+    size = objective.rows.size
+    slopes = np.where(free, edge_slopes(objective, point), 0) / np.repeat(scales, size)[:, None]
+    is_wall = np.repeat(np.arange(len(edges)) >= len(objective.likelihood.kinks), size)
+    distances = distances.ravel()
+    order = np.flatnonzero(np.isfinite(distances + slopes.sum(axis=1)) & slopes.any(axis=1))
+    order = order[np.argsort(np.abs(distances[order]), kind="stable")]
+    reached = np.abs(distances[order]) <= REACHED + 8 * EPS * (np.abs(slopes[order]) @ np.abs(point))
+    weights = 1 if objective.rows.weights is None else objective.rows.weights[:, None]
+    scores = np.nan_to_num(objective.scores(point) * weights) * free
+    return _Surroundings(distances[order], slopes[order], is_wall[order], reached, scores)
+
+
+def _snapped(objective: Objective, point: Floats, near: _Surroundings, active: list[int]) -> Floats:
+    """On the active edges; for a wall, as near as rounding allows while staying inside."""
+    directions = near.directions(active)
+    for margin in (0, *(EPS * 4.0 ** np.arange(14))):
+        moved: Floats = point - directions @ (near.distances[active] - margin * near.is_wall[active])
+        if np.isfinite(objective(moved, 0).value):
+            return moved
+    return point
+
+
+def _finish(objective: Objective, peak: Peak, scales: Floats) -> Peak:
+    point, free = peak.point, peak.free
+    for _ in range(20):
+        near = _survey(objective, point, free, scales)
+        basis = near.basis()
+        if active := [row for row in basis if near.reached[row]]:
+            point = _snapped(objective, point, near, active)
+            near = _survey(objective, point, free, scales)
+            basis = near.basis()
+        point, flat, improved = _centred(objective, point, free, scales, near.directions(basis), peak.tolerance)
+        active = [row for row in basis if near.reached[row]]
+        touching = near.slopes[active].any(axis=0) | flat
+        # What no edge determines is smooth, and is finished by Newton's method.
+        ascent = maximise(objective, point, space_of(objective, free & ~touching))
+        point = ascent.point
+        if not improved:
+            on_wall = near.is_wall[active].any() or (flat.any() and near.is_wall.all())
+            contact = "wall" if on_wall else "kink" if touching.any() else ""
+            touched = tuple(np.flatnonzero(touching).tolist())
+            return replace(peak, ascent=ascent, contact=contact, touching=touched, flat=bool(flat.any()))  # type: ignore[arg-type]
+    return replace(peak, ascent=replace(ascent, outcome="stalled"))
+
+
+def _centred(
+    objective: Objective, point: Floats, free: Mask, scales: Floats, directions: Floats, tolerance: float
+) -> tuple[Floats, Mask, bool]:
+    """Looks both ways along each direction, as far as the next edge, and moves to the middle of a plateau.
+
+    Returns the point, the coordinates in which the top is flat, and whether there was a way up.
+    """
+    flat, near = np.zeros(len(point), dtype=bool), _survey(objective, point, free, scales)
+    value = objective(point, 0).value
+    for direction in directions.T:
+        rates = near.slopes @ direction
+        crossing = (np.abs(rates) > 1e-9) & ~near.reached
+        lengths = -near.distances[crossing] / rates[crossing]
+        span = 0.0
+        plateau = False
+        for length in (lengths[lengths > 0].min(initial=np.inf), lengths[lengths < 0].max(initial=-np.inf)):
+            probe = objective(point + 1e-3 * np.clip(length, -1, 1) * direction, 1)
+            if probe.value > value + 100 * tolerance:
+                return point + 1e-3 * np.clip(length, -1, 1) * direction, flat, True
+            slope = abs(probe.gradient[free] @ direction[free])
+            level = slope <= 1e-10 * np.abs(near.scores @ direction).sum() and probe.value >= value - tolerance
+            if (
+                level
+                and np.isfinite(length)
+                and objective(point + length / 2 * direction, 0).value >= value - tolerance
+            ):
+                span, plateau = span + length, True
+        if plateau:
+            point = point + span / 2 * direction
+            flat |= np.abs(direction * _column_sizes(near.slopes)) > 1e-9
+            near = _survey(objective, point, free, scales)
+    return point, flat, False

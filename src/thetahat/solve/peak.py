@@ -1,0 +1,103 @@
+"""Climbing from one start to a peak, which may lie at the end of a parameter's range."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+
+from thetahat.arrays import Floats, Mask
+from thetahat.objective import Objective
+from thetahat.solve.newton import Ascent, Space, is_usable, maximise
+
+# Positions that stand for an end of a range. The first reaches it exactly; the others are for
+# densities that overflow there, and are within rounding of their limit.
+FAR = (1000.0, 230.0, 46.0)
+
+
+@dataclass(frozen=True)
+class Peak:
+    ascent: Ascent
+    free: Mask  # neither fixed nor held at an end
+    ends: Mapping[int, bool] = field(default_factory=dict)  # coordinates at an end, and whether it is the upper
+    contact: Literal["", "kink", "wall"] = ""  # what the peak sits on, where the likelihood is not smooth
+    touching: tuple[int, ...] = ()  # the coordinates which that contact determines
+    flat: bool = False  # the top is a bounded plateau, and this is its middle
+
+    @property
+    def point(self) -> Floats:
+        return self.ascent.point
+
+    @property
+    def value(self) -> float:
+        return self.ascent.value
+
+    @property
+    def tolerance(self) -> float:
+        """Values closer than this are a tie."""
+        return 1e-8 + 20 * self.ascent.rounding
+
+
+def space_of(objective: Objective, free: Mask | None = None) -> Space:
+    layout = objective.layout
+    return Space(layout.free if free is None else free, layout.unitless, objective.rows.total_weight)
+
+
+def climb(objective: Objective, start: Floats, iterations: int = 300, free: Mask | None = None) -> Peak:
+    space = space_of(objective, free)
+    return settle(objective, Peak(maximise(objective, start, space, iterations), space.free))
+
+
+def settle(objective: Objective, peak: Peak) -> Peak:
+    """Puts each bounded parameter that is still heading for an end exactly there, if that is no worse."""
+    while peak.ascent.outcome == "levelled":
+        heading = np.flatnonzero(objective.layout.bounded & peak.free & (np.abs(peak.ascent.step) > 0.05))
+        heading = heading[np.argsort(-np.abs(peak.point[heading]), kind="stable")]
+        moves = (_at_end(objective, peak, int(k), together) for together in (False, True) for k in heading)
+        better = next(filter(None, moves), None)
+        if better is None:
+            break
+        peak = better
+    return peak
+
+
+def _at_end(objective: Objective, peak: Peak, coordinate: int, together: bool) -> Peak | None:
+    """`together` takes along the parameters that are heading off with this one, as a and b do in a Beta."""
+    step, free = peak.ascent.step, peak.free.copy()
+    free[coordinate] = False
+    upper = bool(step[coordinate] > 0)
+    carried = objective.layout.bounded & free & (np.abs(step) > 0.05) & together
+    for far in FAR[-1:] if together else FAR:
+        distance = max(far - peak.point[coordinate] * np.sign(step[coordinate]), 20)
+        point = peak.point.copy()
+        point[coordinate] += distance * np.sign(step[coordinate])
+        # Parameters that leave together keep a power law, whose exponent the steps give only roughly.
+        point[carried] += distance * np.round(2 * step[carried] / abs(step[coordinate])) / 2
+        sums = objective(point, 2)
+        if is_usable(sums, free) and sums.value >= peak.value - peak.tolerance:
+            ascent = maximise(objective, point, space_of(objective, free))
+            along = {
+                int(k): bool(step[k] > 0) for k in np.flatnonzero(np.abs(ascent.point - peak.point) * carried > 10)
+            }
+            if ascent.level and ascent.value <= peak.value + 1e-3:  # a larger gain is an unbounded likelihood
+                return replace(peak, ascent=ascent, free=free, ends={**peak.ends, coordinate: upper, **along})
+    return None
+
+
+def at_data_extremes(objective: Objective, start: Floats) -> Peak | None:
+    """The closed form where an end of the support is a parameter: the most extreme value, if the slope agrees."""
+    layout = objective.layout
+    ends = {
+        k: upper for k, p in layout.plain.items() for name, upper in layout.unknowns.edges if p.parameter.name == name
+    }
+    if not ends:
+        return None
+    held, outward = list(ends), np.where(list(ends.values()), 1.0, -1.0)
+    point, free = start.copy(), layout.free.copy()
+    point[held], free[held] = FAR[0] * outward, False
+    ascent = maximise(objective, point, space_of(objective, free))
+    inside = ascent.point.copy()
+    inside[held] = start[held] + 12 * outward
+    if not ascent.level or not (objective(inside, 1).gradient[held] * outward > 1e-13).all():
+        return None
+    return settle(objective, Peak(ascent, free, ends))

@@ -1,0 +1,126 @@
+"""The highest peak that the starts lead to."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from thetahat.arrays import Floats, Mask
+from thetahat.objective import Objective
+from thetahat.solve.edges import climb_to_edges, edges_of
+from thetahat.solve.least_squares import least_squares, linear_gaussian
+from thetahat.solve.peak import Peak, at_data_extremes, climb
+from thetahat.solve.staging import carried_over, samples_of
+from thetahat.solve.starts import starting_points
+from thetahat.symbolic.concavity import global_argument
+
+FINALISTS = 3  # distinct peaks of a sample that go on to more rows
+
+
+@dataclass(frozen=True)
+class Search:
+    peaks: list[Peak]  # best first
+    starts: list[Floats]
+    agreed: int  # how many starts led to the best
+    proof: str | None
+
+
+def ascend(objective: Objective, start: Floats, free: Mask | None = None, to_walls: bool = True) -> Peak:
+    """From one start, by the method that the likelihood's shape calls for. `free` can hold more coordinates still."""
+    likelihood = objective.likelihood
+    if free is None and objective.value is likelihood.value:
+        if (structure := linear_gaussian(likelihood)) and (
+            peak := least_squares(objective, start, structure)
+        ).ascent.level:
+            return peak
+        if extreme := at_data_extremes(objective, start):
+            return extreme
+    if likelihood.kinks and _lacks_curvature(objective, start):
+        return climb_to_edges(objective, start, free)
+    peak = climb(objective, start, 60 if likelihood.kinks else 300, free)
+    if peak.ascent.outcome == "converged" or not (likelihood.kinks or (likelihood.walls and to_walls)):
+        return peak
+    if peak.ascent.outcome == "levelled" and not likelihood.kinks and peak.ascent.hessian.diagonal()[peak.free].all():
+        return peak
+    at_edges = climb_to_edges(objective, start, free)
+    return at_edges if at_edges.ascent.level or not peak.ascent.level else peak
+
+
+def _lacks_curvature(objective: Objective, point: Floats) -> bool:
+    return not objective(point, 2).hessian.diagonal().all()
+
+
+def search(
+    objective: Objective, start: Mapping[str, float], seed: int, admissible: Callable[[Floats], bool] | None = None
+) -> Search:
+    """`admissible` rules out peaks where a user's density is no density."""
+    proof = global_argument(objective.model, objective.likelihood.observation)
+    rng = np.random.default_rng(seed)
+    stages = samples_of(objective)
+    # A start that suits a sample may leave other rows outside the support. Then all the rows choose the starts.
+    for first in dict.fromkeys([-1 if objective.layout.unknowns.edges else -len(stages), -1]):
+        starts = starting_points(stages[first], start, rng, thorough=proof is None)
+        peaks, agreed = _through(stages[first:], starts, proof is not None, admissible)
+        if peaks[0].ascent.outcome != "infeasible":
+            break
+    return Search(peaks, starts, agreed, proof)
+
+
+def _through(
+    stages: list[Objective], starts: list[Floats], proved: bool, admissible: Callable[[Floats], bool] | None
+) -> tuple[list[Peak], int]:
+    climbs: list[tuple[Peak, Floats]] = []
+    # Where the likelihood is unbounded against a wall, a peak away from the walls is the one wanted.
+    family = stages[0].model.family
+    for to_walls in (False, True) if family.degenerate and edges_of(stages[0]) else (True,):
+        for start in starts[: 3 if climbs else None]:
+            climbs.append((ascend(stages[0], start, to_walls=to_walls), start))
+            if proved and climbs[-1][0].ascent.level and admissible is None:
+                break
+        if any(peak.ascent.outcome == "converged" and not peak.ends for peak, _ in climbs):
+            break
+    climbs = _ranked(climbs, bool(family.degenerate), admissible)
+    agreed = sum(peak.ascent.level and _tied(peak, climbs[0][0]) for peak, _ in climbs)
+    for stage in stages[1:]:
+        finalists = _finalists(climbs)
+        climbs = [(_continued(stage, peak, start), start) for peak, start in finalists]
+        climbs = _ranked(climbs, bool(family.degenerate), admissible)
+    return [peak for peak, _ in climbs], agreed
+
+
+def _continued(stage: Objective, peak: Peak, start: Floats) -> Peak:
+    result = ascend(stage, carried_over(peak, start))
+    return ascend(stage, start) if result.ascent.outcome == "infeasible" else result
+
+
+def _tied(peak: Peak, other: Peak) -> bool:
+    return abs(peak.value - other.value) <= peak.tolerance + other.tolerance
+
+
+def _ranked(
+    climbs: list[tuple[Peak, Floats]], degenerate: bool, admissible: Callable[[Floats], bool] | None
+) -> list[tuple[Peak, Floats]]:
+    """The best first, and the earliest of those that tie. A climb that failed comes after any that did not."""
+    if len(climbs) < 2:
+        return climbs
+
+    def standing(peak: Peak) -> int:
+        sound = peak.ascent.level and (admissible is None or admissible(peak.point))
+        return sound + (sound and not (degenerate and peak.contact == "wall"))
+
+    standings = [standing(peak) for peak, _ in climbs]
+    order = sorted(range(len(climbs)), key=lambda k: (-standings[k], -np.nan_to_num(climbs[k][0].value, nan=-np.inf)))
+    best = climbs[order[0]][0]
+    ties = [k for k in order if standings[k] == standings[order[0]] and _tied(climbs[k][0], best)] or order[:1]
+    first = min(ties, key=lambda k: (climbs[k][0].ascent.outcome != "converged" and best.ascent.rounding < 1e-8, k))
+    return [climbs[k] for k in (first, *(k for k in order if k != first))]
+
+
+def _finalists(climbs: list[tuple[Peak, Floats]]) -> list[tuple[Peak, Floats]]:
+    """The distinct peaks that more rows might still prove to be the highest."""
+    chosen = climbs[:1]
+    for peak, start in climbs[1:]:
+        close = peak.ascent.level and peak.value > chosen[0][0].value - 30
+        if close and len(chosen) < FINALISTS and not any(_tied(peak, other) for other, _ in chosen):
+            chosen.append((peak, start))
+    return chosen

@@ -1,0 +1,184 @@
+"""Where to start climbing: one good place for a concave likelihood, and several for any other."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from thetahat.arrays import Floats, Integers, Mask
+from thetahat.families import Sample, Support
+from thetahat.kernels.arrays import evaluate
+from thetahat.objective import Objective
+from thetahat.solve.cloud import Cloud
+from thetahat.solve.positions import levelled, position_near, with_values
+from thetahat.solve.recipe import Recipe, centres, typical_response
+from thetahat.symbolic.likelihood import Observation, row_likelihood
+from thetahat.symbolic.unknowns import RESPONSE
+
+PARTITIONS = 10  # for each component of a mixture
+JITTERS = 2
+
+
+def starting_points(
+    objective: Objective, start: Mapping[str, float], rng: np.random.Generator, thorough: bool
+) -> list[Floats]:
+    """The user's start comes first. Points where the likelihood is zero are mended or, if possible, left out."""
+    layout, law = objective.layout, objective.layout.unknowns.law
+    origin = layout.holding(np.zeros(layout.size))
+    recipe = Recipe(objective, law, objective.rows.weights, rng)
+    if not layout.free.any():
+        return [origin]
+    if layout.unknowns.probabilities:
+        points = [_from_frequencies(objective)]
+    elif law.family.guess is not None:
+        points = list(recipe.starts(origin, thorough))
+    elif all(part.family.guess is not None for _, part in law.components) and law.components:
+        points = list(_from_partitions(objective, origin, rng))
+    else:
+        points = _from_cloud(objective, origin, rng)
+    points = _feasible(objective, points) or _feasible(objective, list(_widened(objective, points)))
+    if not points:
+        nearest = _from_cloud(objective, origin, rng)
+        points = _feasible(objective, nearest) or nearest[:1]
+    if thorough:
+        points += _feasible(objective, [*_at_clusters(objective, points[0]), *_jittered(objective, points, rng)])
+    if start:
+        given = with_values(layout, points[0], start)
+        refined = list(recipe.starts(given, False, begun=True)) if recipe.curves else []
+        points = _feasible(objective, [*refined, given]) + points
+    return points
+
+
+def _feasible(objective: Objective, points: list[Floats]) -> list[Floats]:
+    return [point for point in points if np.isfinite(objective(point, 0).value)]
+
+
+def _from_frequencies(objective: Objective) -> Floats:
+    """Each level's log-odds against the first: without covariates, the answer itself."""
+    layout = objective.layout
+    counts = np.bincount(objective.rows.columns[RESPONSE], objective.rows.weights, len(layout.labels))
+    odds = np.log(np.maximum(counts, counts[counts > 0].min()))
+    blocks = [levelled(objective, index, value) for index, value in enumerate(odds[1:] - odds[0])]
+    return layout.holding(np.concatenate(blocks))
+
+
+def _from_partitions(objective: Objective, origin: Floats, rng: np.random.Generator) -> Iterator[Floats]:
+    """Each component is guessed from a share of the rows, for many ways of sharing them out."""
+    layout, components = objective.layout, objective.layout.unknowns.law.components
+    weights = np.ones(objective.rows.size) if objective.rows.weights is None else objective.rows.weights
+    values = typical_response(objective)
+    for labels in _partitions(values, weights, len(components), bool(objective.model.covariates), rng):
+        point, shares = origin, []
+        for k, (_, law) in enumerate(components):
+            # A trace of the other rows keeps a component of tied values from having no spread.
+            own = weights * np.where(labels == k, 1, 1e-3 / len(values)) * _possible(law.family.support, values)
+            shares.append(own.sum())
+            if own.any():
+                rows = np.flatnonzero(own)
+                point = next(Recipe(objective.take(rows), law, own[rows], rng).starts(point, thorough=False))
+        named = zip(layout.unknowns.shares, np.array(shares) / sum(shares), strict=False)
+        yield with_values(layout, point, dict(named))
+
+
+def _possible(support: Support, values: Floats) -> Mask:
+    low = float(support.low) if support.low.is_number else -np.inf
+    high = float(support.high) if support.high.is_number else np.inf
+    return (values >= low) & (values <= high) if support.closed else (values > low) & (values < high)
+
+
+def _partitions(
+    values: Floats, weights: Floats, count: int, covariates: bool, rng: np.random.Generator
+) -> Iterator[Integers]:
+    sample = Sample(values, weights)
+    equal_shares = np.digitize(values, [sample.quantile(k / count) for k in range(1, count)], right=True)
+    distances = Sample(np.abs(values - sample.median), weights)
+    by_distance = np.digitize(distances.values, [distances.quantile(0.8 * (k / (count - 1))) for k in range(1, count)])
+    ordered = np.unique(values)
+    widest_gaps = np.sort(ordered[np.argsort(-np.diff(ordered))[: count - 1]])
+    # Components may differ in kind, so the order matters too.
+    for labels in (equal_shares, by_distance, np.digitize(values, widest_gaps, right=True)):
+        yield from (labels, count - 1 - labels)
+    for attempt in range(PARTITIONS * min(count, 4) - 6):
+        if covariates and attempt % 2:  # lines that cross are found from a few rows each
+            labels = np.full(len(values), -1)
+            few = rng.choice(len(values), min(len(values), 5 * count), replace=False)
+            labels[few] = np.arange(len(few)) % count
+        elif attempt % 4 == 0:
+            cuts = np.sort([sample.quantile(q) for q in rng.uniform(0.02, 0.98, count - 1)])
+            labels = rng.permutation(count)[np.digitize(values, cuts, right=True)]
+        else:  # centres drawn as for k-means++
+            seeds = [rng.choice(values, p=weights / weights.sum())]
+            for _ in range(count - 1):
+                odds = weights * np.abs(values[:, None] - seeds).min(axis=1) ** (1 + attempt % 3 // 2) + 1e-300
+                seeds.append(rng.choice(values, p=odds / odds.sum()))
+            labels = np.abs(values[:, None] - seeds).argmin(axis=1)
+        yield labels
+
+
+def _from_cloud(objective: Objective, origin: Floats, rng: np.random.Generator) -> list[Floats]:
+    """Tries values at random against the density itself. Unbounded parameters are most often meant to be positive."""
+    few = objective.sample(120)
+    layout, response = few.layout, typical_response(few)
+    everything = range(len(layout.predictors))
+    data = [few.rows.columns[variable] for variable in layout.unknowns.data.values()]
+    cloud = Cloud(few, everything, [response, *data], rng)
+    density = row_likelihood(layout.unknowns, Observation()).value
+    inputs = few.inputs(origin) | {RESPONSE: response}
+    weights = np.ones(len(response)) if few.rows.weights is None else few.rows.weights
+
+    def score(candidates: Floats) -> Floats:
+        # A row that is impossible counts heavily against a candidate, but leaves a slope toward fewer of them.
+        values = evaluate([density], inputs | cloud.inputs(candidates))[0]
+        return np.where(np.isfinite(values), np.maximum(values, -1e100), -1e110) @ weights  # type: ignore[no-any-return]
+
+    candidates = [*cloud.best(score, 4, signed=False), *cloud.best(score, 4)]
+    blocks = ([levelled(objective, index, value) for index, value in enumerate(values)] for values in candidates)
+    return [layout.holding(np.concatenate(point)) for point in blocks]
+
+
+def _widened(objective: Objective, points: list[Floats]) -> Iterator[Floats]:
+    """Moves one predictor at a time by ever more, to bring rows that fell outside the support into it."""
+    layout = objective.layout
+    spread = Sample(typical_response(objective)).sd
+    for point in points[:2]:
+        for index, predictor in enumerate(layout.predictors):
+            unit = levelled(objective, index, 1) - levelled(objective, index, 0)
+            for length in np.outer([0.5, 1, 2, 4, 16], [1, -1]).ravel():
+                moved = point.copy()
+                moved[layout.blocks[index]] += length * unit * (1 if predictor.unitless else spread)
+                if np.isfinite(objective(layout.holding(moved), 0).value):
+                    yield layout.holding(moved)
+                    break
+
+
+def _at_clusters(objective: Objective, point: Floats) -> Iterator[Floats]:
+    """A heavy-tailed location has a peak at each cluster of values. These are the highest few."""
+    layout, law = objective.layout, objective.layout.unknowns.law
+    for symbol, centre in centres(law.family).items():
+        for k, predictor in layout.plain.items():
+            if law.arguments[symbol] is layout.unknowns.values[predictor.parameter.name] and not layout.linear:
+                few = objective.sample(400)
+                response = typical_response(few)
+                places = np.unique(evaluate([centre], {RESPONSE: response})[0])
+                places = places[np.isfinite(places)]
+                positions = np.array([position_near(place, layout.bounds(k)) for place in places])
+                density = row_likelihood(layout.unknowns, Observation()).value
+                inputs = few.inputs(point) | {RESPONSE: response, predictor.variable: positions[:, None]}
+                heights = np.average(evaluate([density], inputs)[0], axis=1, weights=few.rows.weights)
+                padded = np.r_[-np.inf, np.nan_to_num(heights, nan=-np.inf), -np.inf]
+                tops = np.flatnonzero((heights > padded[:-2]) & (heights >= padded[2:]))
+                for top in tops[np.argsort(-heights[tops])][: 6 * (len(tops) > 1)]:
+                    yield np.where(np.arange(layout.size) == k, positions[top], point)
+
+
+def _jittered(objective: Objective, points: list[Floats], rng: np.random.Generator) -> Iterator[Floats]:
+    """Brings the starts up to a few, by moving each coordinate about one row's standard error."""
+    layout, point = objective.layout, points[0]
+    if len(points) > JITTERS:
+        return
+    with np.errstate(all="ignore"):
+        unit = np.sqrt(objective.rows.total_weight / np.abs(objective(point, 2).hessian.diagonal()))
+    unit = np.where(layout.unitless, np.fmin(unit, 1), np.nan_to_num(unit, posinf=0)) * layout.free
+    for block, _ in layout.linear:
+        unit[block] /= 2 * np.sqrt(block.stop - block.start)
+    for _ in range(JITTERS + 1 - len(points)):
+        yield point + unit * rng.standard_normal(layout.size)

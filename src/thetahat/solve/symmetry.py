@@ -1,0 +1,89 @@
+"""Of the points that give the same distribution, the one to report."""
+
+import math
+from collections import Counter
+
+import numpy as np
+import sympy
+
+from thetahat.arrays import Floats
+from thetahat.design import INTERCEPT
+from thetahat.families import Family, Mixed
+from thetahat.families.links import IDENTITY, LOGIT, PROBIT
+from thetahat.language import Model, Parameter
+from thetahat.objective import Objective
+from thetahat.solve.positions import with_values
+
+
+def canonical(objective: Objective, point: Floats) -> Floats:
+    point = _wrapped(objective, point)
+    tails = objective.model.family.tails
+    return _ordered(objective, point, tails) if isinstance(tails, Mixed) and not objective.model.priors else point
+
+
+def _wrapped(objective: Objective, point: Floats) -> Floats:
+    """An angle, or the intercept of its formula, in (-π, π]."""
+    layout, turned = objective.layout, {}
+    angles = [p for p in objective.model.parameters.values() if p.range.kind == "angle" and not p.range.bounded]
+    for parameter in angles if not objective.model.priors else ():
+        name = parameter.name if parameter.formula is None else f"{parameter.name}[{INTERCEPT}]"
+        if name in layout.names and (parameter.formula is None or parameter.formula.link is IDENTITY):
+            angle = layout.natural(point)[layout.names.index(name)]
+            if not -math.pi < angle <= math.pi:
+                turned[name] = math.pi - (math.pi - angle) % math.tau
+    return with_values(layout, point, turned) if turned else point
+
+
+def _private_parameters(model: Model, part: Family) -> tuple[tuple[object, ...], list[Parameter]]:
+    """A component's pattern, which equals that of any it can swap with, and the parameters that are its alone."""
+    arguments = model.likelihood.arguments
+    uses = Counter(symbol for value in arguments.values() for symbol in value.free_symbols)
+    by_symbol = {parameter.symbol: parameter for parameter in model.parameters.values()}
+    pattern: list[object] = [part.name, *(sympy.Symbol(symbol.name.rstrip("0123456789")) for symbol in part.parameters)]
+    private = []
+    for value in (arguments[symbol] for symbol in part.parameters):
+        parameter = by_symbol.get(value)
+        if parameter is None or uses[value] > 1:
+            pattern.append(value)
+        else:
+            formula = parameter.formula
+            pattern.append((parameter.range, formula and (formula.text, formula.link)))
+            private.append(parameter)
+    return tuple(pattern), private
+
+
+def _ordered(objective: Objective, point: Floats, mixed: Mixed) -> Floats:
+    """Components that can swap places, in the order of their means, and then of their parameters."""
+    layout, model, law = objective.layout, objective.model, objective.layout.unknowns.law
+    weight = next(
+        (p for p in model.parameters.values() if p.symbol == model.likelihood.arguments[mixed.weights[0]]), None
+    )
+    reversible = len(mixed.weights) == 2 and weight and weight.formula and weight.formula.link in (LOGIT, PROBIT)
+    if not (layout.unknowns.shares or reversible) or not layout.free.all() or layout.unknowns.edges:
+        return point
+    patterns, private = zip(*(_private_parameters(model, part) for part in mixed.components), strict=True)
+    few = objective.sample(2000)
+
+    def key(k: int) -> list[float]:
+        part = law.components[k][1]
+        mean = [] if part.family.mean is None else [part.graph(part.family.mean)]
+        values = few.rowwise([*mean, *(part.arguments[symbol] for symbol in part.family.parameters)], point)
+        return np.nan_to_num([few.rows.average(column) for column in values]).tolist()  # type: ignore[no-any-return]
+
+    source = list(range(len(patterns)))  # which component goes to each place
+    for pattern in set(patterns):
+        places = [k for k, other in enumerate(patterns) if other == pattern]
+        for place, k in zip(places, sorted(places, key=key), strict=True):
+            source[place] = k
+    if source == sorted(source):
+        return point
+    blocks = {p.parameter.name: block for block, p in zip(layout.blocks, layout.predictors, strict=True)}
+    moved = point.copy()
+    for place, k in enumerate(source):
+        for new, old in zip(private[place], private[k], strict=True):
+            moved[blocks[new.name]] = point[blocks[old.name]]
+    if weight is not None and len(source) == 2:
+        moved[blocks[weight.name]] *= -1
+        return moved
+    shares = [float(column[0]) for column in few.rowwise([share for share, _ in law.components], point)]
+    return with_values(layout, moved, dict(zip(layout.unknowns.shares, (shares[k] for k in source), strict=False)))
