@@ -1,0 +1,95 @@
+"""`fit`: from a model and data to a Fit."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from thetahat.api.provenance import Provenance, provenance
+from thetahat.api.request import Request, request
+from thetahat.api.result import Evidence, Fit
+from thetahat.certify import Solution, solve
+from thetahat.certify.verdict import ImpossibleRowsError
+from thetahat.data import Table
+from thetahat.errors import DataError
+from thetahat.objective import Objective
+from thetahat.objective.prepare import prepare, require_rows, usable_rows
+from thetahat.objective.scheme import Limit
+from thetahat.symbolic.unknowns import RESPONSE
+
+
+def fit(
+    model: str,
+    data: object,
+    *,
+    family: str | None = None,
+    weights: str | None = None,
+    start: Mapping[str, float] | None = None,
+    fixed: Mapping[str, float] | None = None,
+    right_censored: str | None = None,
+    left_censored: str | None = None,
+    upper: str | None = None,
+    truncated: Sequence[Limit] | None = None,
+    firth: bool = False,
+    seed: int = 0,
+) -> Fit:
+    """Fits a model by maximum likelihood, and says what kind of maximum it found.
+
+    Args:
+        model: Text such as ``"y ~ Normal(mu, sigma); mu ~ x"``.
+        data: A pandas, Polars or Arrow table, a dict of arrays, one array (the response), a path, or `read(...)`.
+        family: For the short form ``"y ~ x"``: a name such as ``"Poisson"``, or ``"Binomial(trials, p)"``.
+        weights: A column of frequencies.
+        start: Values to try first, under the names of `Fit.params`.
+        fixed: Parameters or coefficients whose values are known.
+        right_censored: A condition such as ``"status == 0"``, for rows whose true value is at least the one given.
+        left_censored: Likewise, for rows whose true value is at most the one given.
+        upper: A column that makes each row the interval from the response to it.
+        truncated: ``(low, high)``, outside which rows could not have been seen: numbers, columns or None.
+        firth: Firth's bias-reduced estimate, which is finite under separation.
+        seed: For the random starts of a likelihood that may have several peaks.
+
+    Raises:
+        ModelError, DataError: The input is wrong.
+        NoMaximumError, NotIdentifiedError: There is no single answer.
+        ConvergenceError: The solver failed.
+    """
+    asked = request(
+        model,
+        family=family,
+        weights=weights,
+        start=start,
+        fixed=fixed,
+        right_censored=right_censored,
+        left_censored=left_censored,
+        upper=upper,
+        truncated=truncated,
+        firth=firth,
+        seed=seed,
+    )
+    return fit_table(asked, asked.table(data))
+
+
+def fit_table(asked: Request, table: Table, taken: tuple[str, ...] = ()) -> Fit:
+    evidence, origin = prepared(asked, table, taken)
+    return Fit(asked, solved(asked, evidence.objective, evidence.table), origin, evidence)
+
+
+def prepared(asked: Request, table: Table, taken: tuple[str, ...] = ()) -> tuple[Evidence, Provenance]:
+    model, scheme = asked.resolved(table.names, table.from_file, taken)
+    usable = usable_rows(model, table, scheme)
+    require_rows(usable)
+    objective = prepare(model, usable.table, scheme, asked.fixed)
+    return Evidence(objective, usable.table), provenance(objective, usable, scheme)
+
+
+def solved(asked: Request, objective: Objective, table: Table) -> Solution:
+    try:
+        return solve(objective, asked.start, asked.seed, asked.firth)
+    except ImpossibleRowsError as error:
+        row, model = int(np.argmax(error.rows)), objective.model
+        value = float(objective.rows.columns[RESPONSE][row])
+        raise DataError(
+            f"{model.response} is {value:.15g} in {table.place(row)}, where the likelihood is zero, infinite or "
+            f"undefined under every parameter value tried ({error.rows.sum():,} of {len(table):,} rows are). "
+            "Check that row against the model's support and expressions, or give `start` values that allow it."
+        ) from None

@@ -1,0 +1,56 @@
+"""What a fit was made from, in the sentences that its summary prints."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from thetahat.language.spelling import listing, quoted
+from thetahat.objective import Objective
+from thetahat.objective.prepare import Usable
+from thetahat.objective.response import has_levels
+from thetahat.objective.scheme import Resolved
+from thetahat.present.numbers import count
+from thetahat.symbolic.likelihood import LEFT, RIGHT, UPPER
+from thetahat.symbolic.unknowns import RESPONSE
+
+
+@dataclass(frozen=True)
+class Provenance:
+    nobs: float  # the sum of the weights
+    dropped: int  # rows with a missing value
+    sentences: tuple[str, ...]
+
+
+def provenance(objective: Objective, usable: Usable, scheme: Resolved) -> Provenance:
+    return Provenance(objective.rows.total_weight, usable.dropped, tuple(_sentences(objective, usable, scheme)))
+
+
+def _sentences(objective: Objective, usable: Usable, scheme: Resolved) -> Iterator[str]:
+    model, rows, labels = objective.model, objective.rows, objective.layout.labels
+    weighted = (
+        f", standing for {count(rows.total_weight, 'observation')} by {scheme.weights.text}" if scheme.weights else ""
+    )
+    yield f"{count(rows.size, 'row')}{weighted}."
+    if usable.dropped:
+        gaps = listing(f"{name} in {number:,}" for name, number in usable.missing.items())
+        yield f"{count(usable.dropped, 'more row')} left out for a missing value ({gaps})."
+    for side, variable, condition in (("Right", RIGHT, scheme.right), ("Left", LEFT, scheme.left)):
+        if condition is not None:
+            censored = np.count_nonzero(rows.columns.get(variable, 0))
+            yield f"{side}-censored where {condition.text}: {count(censored, 'row')}."
+    if scheme.upper is not None:
+        wide = np.count_nonzero(rows.columns.get(UPPER, rows.columns[RESPONSE]) != rows.columns[RESPONSE])
+        yield f"Intervals up to {scheme.upper.text}: {count(wide, 'row')}."
+    for side, limit in zip(("below", "above"), scheme.truncated, strict=True):
+        if limit is not None:
+            yield f"Truncated {side} {f'{limit:g}' if isinstance(limit, float) else limit.text}."
+    if has_levels(model.family):
+        yield from [f"Log-odds are against {model.response} = {labels[0]}."] * bool(model.formulas)
+    elif labels:
+        yield f"{model.response} = {labels[1]} counts as 1, and {labels[0]} as 0."
+    if model.covariates:
+        yield f"Taken as columns: {listing(map(quoted, model.covariates))}."
+    for written, header in {**model.renamed, **scheme.renamed}.items():
+        yield f"{quoted(written)} is the file's {quoted(header)}."
+    yield from usable.table.notes

@@ -1,0 +1,77 @@
+"""What the user asked for, checked, and resolved against a table."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+from thetahat.data import Table, as_table
+from thetahat.errors import ModelError
+from thetahat.language import Model, bind
+from thetahat.language.outline import outline
+from thetahat.objective import Scheme
+from thetahat.objective.scheme import Resolved, resolve, truncation
+
+
+@dataclass(frozen=True)
+class Request:
+    """Everything about a fit but its data."""
+
+    text: str
+    family: str | None = None
+    scheme: Scheme = field(default_factory=Scheme)
+    fixed: Mapping[str, float] = field(default_factory=dict)
+    start: Mapping[str, float] = field(default_factory=dict)
+    firth: bool = False
+    seed: int = 0
+
+    def table(self, data: object) -> Table:
+        parsed = outline(self.text, self.family)
+        return as_table(data, response=parsed.response.text, mentioned=parsed.mentioned | self.scheme.mentioned())
+
+    def resolved(
+        self, columns: tuple[str, ...], from_file: bool, taken: tuple[str, ...] = ()
+    ) -> tuple[Model, Resolved]:
+        """`taken` are further columns that `.` in a formula leaves out."""
+        scheme = resolve(self.scheme, columns, from_file)
+        options: dict[str, Any] = {"family": self.family, "fixed": tuple(self.fixed), "from_file": from_file}
+        return bind(self.text, columns, taken=scheme.columns + taken, **options), scheme
+
+
+def request(
+    model: str,
+    *,
+    family: str | None = None,
+    weights: str | None = None,
+    start: Mapping[str, float] | None = None,
+    fixed: Mapping[str, float] | None = None,
+    right_censored: str | None = None,
+    left_censored: str | None = None,
+    upper: str | None = None,
+    truncated: Any = None,
+    firth: bool = False,
+    seed: int = 0,
+) -> Request:
+    """Takes the options of `fit`."""
+    if not isinstance(model, str):
+        raise ModelError(
+            f'The model comes first, as text such as "y ~ Normal(mu, sigma)", not a {type(model).__name__}.'
+        )
+    if not isinstance(family, str | None):
+        raise ModelError('`family` takes a name as text, such as "Poisson".')
+    if not isinstance(seed, Real) or seed < 0 or seed != int(seed):
+        raise ModelError(f"`seed` takes a whole number from 0 up, not {seed!r}.")
+    scheme = Scheme(weights, right_censored, left_censored, upper, truncation(truncated))
+    return Request(model, family, scheme, _values("fixed", fixed), _values("start", start), bool(firth), int(seed))
+
+
+def _values(option: str, given: Any) -> dict[str, float]:
+    if given is None:
+        return {}
+    if not hasattr(given, "items"):
+        raise ModelError(f'`{option}` maps names to numbers, as in {option}={{"sigma": 1.5}}.')
+    for name, value in given.items():
+        if not isinstance(name, str) or not isinstance(value, Real) or not math.isfinite(value):
+            raise ModelError(f"`{option}` maps names to finite numbers, but has {name!r}: {value!r}.")
+    return {name: float(value) for name, value in given.items()}

@@ -1,0 +1,62 @@
+"""The command line. Each command imports the library only when it runs, so that --help is quick."""
+
+import io
+import sys
+from typing import Annotated
+
+import typer
+
+import thetahat
+from thetahat.cli import families, fit
+from thetahat.cli.console import complain
+from thetahat.errors import DataError, ModelError, ThetahatError
+
+app = typer.Typer(
+    name="thetahat",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command("fit")(fit.command)
+app.command("families")(families.command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"thetahat {thetahat.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Maximum likelihood that shows its work.
+
+    \b
+    Example:
+      thetahat fit "low ~ Bernoulli(p); p ~ age + lwt + smoke" births.csv
+
+    Exit status: 0 for an answer, 2 for a bad model or bad data, 3 where there is no answer.
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        app()
+    except ThetahatError as error:
+        complain(type(error).__name__, str(error))
+        sys.exit(2 if isinstance(error, ModelError | DataError) else 3)
+    except OSError as error:
+        complain("Error", f"{error.strerror or error}: {error.filename}" if error.filename else str(error))
+        sys.exit(2)
+    except MemoryError:
+        complain("Error", "This needs more memory than the machine has. Use fewer terms, or stream a Parquet file.")
+        sys.exit(3)

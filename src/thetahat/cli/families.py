@@ -1,0 +1,31 @@
+"""thetahat families"""
+
+from thetahat.cli import options
+from thetahat.cli.console import print_json
+
+
+def command(json: options.Json = False) -> None:
+    """List the families and their keywords."""
+    from thetahat.families import all_families, forms_of
+    from thetahat.language.calls import signature
+
+    entries = [
+        {
+            "name": family.name,
+            "forms": list(map(signature, forms_of(family))),
+            "about": family.about,
+            "formula_on": family.regression,
+        }
+        for family in all_families()
+    ]
+    if json:
+        print_json(entries)
+        return
+    lines = [
+        ("  or  ".join(entry["forms"]), f"{entry['about']}; `y ~ x` goes on {entry['formula_on']}") for entry in entries
+    ]
+    lines += [
+        ("Mixture(w, Normal(m1, s1), Normal(m2, s2))", "any families; K components take K - 1 weights"),
+        ("density(f, low, high)", "your own; likewise logdensity, mass and logmass"),
+    ]
+    print("\n".join(f"{forms}\n    {about}" for forms, about in lines))

@@ -1,0 +1,69 @@
+"""thetahat fit"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+import thetahat
+from thetahat.cli import options
+from thetahat.cli.console import print_json
+from thetahat.progress import task
+
+if TYPE_CHECKING:
+    from thetahat import Fit
+
+
+def command(
+    context: typer.Context,
+    model: options.Model,
+    file: options.File,
+    json: options.Json = False,
+    family: options.Family = None,
+    weights: options.Weights = None,
+    start: options.Start = None,
+    fixed: options.Fixed = None,
+    right_censored: options.RightCensored = None,
+    left_censored: options.LeftCensored = None,
+    upper: options.Upper = None,
+    truncated: options.Truncated = None,
+    firth: options.Firth = False,
+    seed: options.Seed = 0,
+    sep: options.Sep = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    sheet: options.Sheet = None,
+    header: options.Header = None,
+) -> None:
+    """Fit a model to a file.
+
+    \b
+    Examples:
+      thetahat fit "dist ~ speed" cars.csv
+      thetahat fit "low ~ age + smoke" births.csv --family Bernoulli
+      thetahat fit "time ~ Weibull(shape, scale)" lung.csv --right-censored "status == 1"
+    """
+    with task("Fitting"):
+        text, data = options.model_text(model), options.data_file(context.params)
+        fit = thetahat.fit(text, data, **options.fit_options(context.params))
+        output = record(fit) if json else fit.summary()
+    (print_json if json else print)(output)
+
+
+def record(fit: Fit) -> dict[str, Any]:
+    return {
+        "model": list(fit.model.statements),
+        "params": fit.params.to_dict(),
+        "se": fit.se.to_dict(),
+        "fixed": fit.fixed,
+        "loglik": fit.loglik,
+        "logposterior": fit.logposterior,
+        "aic": fit.aic,
+        "bic": fit.bic,
+        "nobs": fit.nobs,
+        "dropped": fit.dropped,
+        "status": fit.certificate.status,
+        "reason": fit.certificate.reason,
+        "notes": list(fit.provenance.sentences),
+    }

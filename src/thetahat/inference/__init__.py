@@ -1,0 +1,1 @@
+"""What follows from a fit: covariance, intervals, tests and prediction."""

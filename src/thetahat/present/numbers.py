@@ -1,0 +1,38 @@
+"""Numbers as people read them."""
+
+import math
+import unicodedata
+from collections.abc import Sequence
+
+
+def number(value: float, digits: int = 4) -> str:
+    """Significant digits, without an exponent for everyday sizes. NaN is a dash."""
+    if math.isnan(value):
+        return "–"
+    if value == 0 or math.isinf(value):
+        return f"{value + 0.0:g}"
+    exponent = math.floor(math.log10(abs(float(f"{value:.{digits - 1}e}"))))
+    return f"{value:.{max(0, digits - 1 - exponent)}f}" if -5 < exponent < max(9, digits) else f"{value:.{digits - 1}e}"
+
+
+def digits_for(value: float, error: float) -> int:
+    """Enough to show an estimate to a hundredth of its standard error."""
+    if not (math.isfinite(value) and value and 0 < error < math.inf):
+        return 6
+    return min(15, max(4, math.floor(math.log10(abs(value))) - math.floor(math.log10(error)) + 3))
+
+
+def count(value: float, noun: str) -> str:
+    return f"{value:,.10g} {noun}{'' if value == 1 else 's'}"
+
+
+def on_the_point(cells: Sequence[str]) -> list[str]:
+    """Padded to one width, with the decimal points in line."""
+    parts = [cell.partition(".") for cell in cells]
+    before, after = max((len(p[0]) for p in parts), default=0), max((len(p[1] + p[2]) for p in parts), default=0)
+    return [whole.rjust(before) + (point + rest).ljust(after) for whole, point, rest in parts]
+
+
+def printable(text: str) -> str:
+    """A user's label with its control characters spelt out, so that it cannot steer a terminal."""
+    return "".join(repr(c)[1:-1] if unicodedata.category(c) == "Cc" and c != "\n" else c for c in text)
