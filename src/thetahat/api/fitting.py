@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from thetahat.api.estimates import Evidence
 from thetahat.api.provenance import Provenance, provenance
 from thetahat.api.request import Request, request
-from thetahat.api.result import Evidence, Fit
+from thetahat.api.result import Fit
 from thetahat.certify import Solution, solve
 from thetahat.certify.verdict import ImpossibleRowsError
 from thetahat.data import Table

@@ -1,0 +1,93 @@
+"""The part of a Fit that is the maximum itself."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+
+from thetahat.api.provenance import Provenance
+from thetahat.api.request import Request
+from thetahat.certify import Certificate, Solution
+from thetahat.data import Table
+from thetahat.errors import DataError
+from thetahat.language import Model
+from thetahat.objective import Objective
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The rows that a fit used."""
+
+    objective: Objective
+    table: Table
+
+
+class Estimates:
+    def __init__(self, request: Request, solution: Solution, provenance: Provenance, evidence: Evidence | None) -> None:
+        self.request, self.solution, self.provenance, self._evidence = request, solution, provenance, evidence
+
+    @property
+    def evidence(self) -> Evidence:
+        if self._evidence is None:
+            raise DataError("This needs the rows, which a saved fit does not keep. Use thetahat.load(path, data=...).")
+        return self._evidence
+
+    @property
+    def model(self) -> Model:
+        return self.solution.layout.unknowns.model
+
+    @cached_property
+    def _names(self) -> pd.Index[str]:
+        return pd.Index(self.solution.layout.names, dtype=object, name="parameter")
+
+    @cached_property
+    def params(self) -> pd.Series[float]:
+        """The estimates: plain parameters on their natural scale, and coefficients on their link's."""
+        return pd.Series(self.solution.estimates, self._names, name="estimate", copy=True)
+
+    @property
+    def fixed(self) -> dict[str, float]:
+        """The values that were given as known. They are not in `params`."""
+        return dict(self.request.fixed)
+
+    @property
+    def certificate(self) -> Certificate:
+        """`.status` is "global", "local" or "boundary", and `.reason` says why."""
+        return self.solution.certificate
+
+    @property
+    def loglik(self) -> float:
+        """With all constants, and without the prior."""
+        return float(self.solution.loglik)
+
+    @property
+    def logposterior(self) -> float:
+        """The log-likelihood plus the log-prior."""
+        return float(self.solution.logposterior)
+
+    @property
+    def nobs(self) -> float:
+        """The number of rows used, or the sum of their weights."""
+        nobs = self.provenance.nobs
+        return int(nobs) if float(nobs).is_integer() else nobs
+
+    @property
+    def dropped(self) -> int:
+        """The number of rows left out for a missing value."""
+        return self.provenance.dropped
+
+    @property
+    def df(self) -> int:
+        """The number of free parameters."""
+        return int(self.solution.layout.free.sum())
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.df - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        return math.log(self.nobs) * self.df - 2 * self.loglik
