@@ -1,0 +1,212 @@
+"""Rewriting that always ends quickly, in place of SymPy's `simplify`."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+import sympy
+from sympy import Add, Expr, Mul, Symbol, exp, log
+
+from thetahat.derivation.nodes import Indicator, Total, by_row, outermost
+from thetahat.derivation.problem import Problem
+from thetahat.derivation.signs import Signs
+
+Test = Callable[[Expr], bool]
+
+
+def shortest(*forms: Expr) -> Expr:
+    return min(forms, key=sympy.count_ops)
+
+
+def masked(rewrite: Callable[[Expr], Expr], expression: Expr) -> Expr:
+    """Applies a rewriting of rational functions, with everything else hidden from it."""
+    masks: dict[Expr, Symbol] = {}
+
+    def hide(part: Expr) -> Expr:
+        if part.is_Atom:
+            return part
+        if part.is_Add or part.is_Mul or (part.is_Pow and part.exp.is_Integer):
+            return part.func(*map(hide, part.args))
+        base, exponent = part.as_base_exp()
+        whole, rest = exponent.as_coeff_Add() if not exponent.is_number else (sympy.S.Zero, exponent)
+        if not whole.is_Integer:
+            whole, rest = sympy.S.Zero, exponent
+        times, unit = rest.as_coeff_Mul(rational=True)
+        mask = masks.setdefault(base ** (unit / times.q), Symbol(f"mask {len(masks):04}"))
+        return mask**times.p * (hide(base) ** whole if whole else 1)
+
+    return rewrite(hide(expression)).xreplace({mask: part for part, mask in masks.items()})
+
+
+def is_zero(expression: Expr) -> bool:
+    return bool(masked(lambda e: sympy.expand(sympy.together(e).as_numer_denom()[0]), expression) == 0)
+
+
+def terms(expression: Expr, opened: Test = lambda _: False) -> list[Expr]:
+    """Products multiplied out. Powers, exponentials and cosines are taken apart only where `opened` says so."""
+    if expression.is_Add:
+        return [term for part in expression.args for term in terms(part, opened)]
+    if expression.is_Mul:
+        return [Mul(*choice) for choice in itertools.product(*(terms(f, opened) for f in expression.args))]
+    if expression.is_Atom or not opened(expression):
+        return [expression]
+    if isinstance(expression, sympy.sin | sympy.cos) and expression.args[0].is_Add:
+        return terms(sympy.expand_trig(expression))
+    base, exponent = expression.as_base_exp()
+    if base.is_Add and exponent.is_Integer and 1 < exponent <= 4:
+        return list(Add.make_args(Add(*map(Mul.fromiter, itertools.product(terms(base, opened), repeat=exponent)))))
+    return [Mul(*(base**part for part in terms(exponent)))]
+
+
+def collected(parts: Iterable[Expr], inner: Test) -> dict[Expr, Expr]:
+    """The terms as {product of the factors that pass the test: its coefficient}."""
+    groups: dict[Expr, Expr] = defaultdict(lambda: sympy.S.Zero)
+    for part in parts:
+        chosen, others = sympy.sift(Mul.make_args(part), lambda factor: bool(inner(factor)), binary=True)
+        groups[Mul(*chosen)] += Mul(*others)
+    return {key: groups[key] for key in sorted(groups, key=sympy.default_sort_key) if not is_zero(groups[key])}
+
+
+class Algebra:
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.sign = problem, Signs(problem)
+
+    def factored(self, expression: Expr) -> Expr:
+        """As one fraction in factors, each turned so that it is positive: p(1 - p), not -p(p - 1)."""
+        return self.turned(masked(sympy.factor, expression))
+
+    def turned(self, product: Expr) -> Expr:
+        coefficient, factors, doubtful = sympy.S.One, [], []
+        for factor in Mul.make_args(product):
+            base, exponent = factor.as_base_exp()
+            if factor.is_Number:
+                coefficient *= factor
+            elif not (base.is_Add and exponent.is_Integer):
+                factors.append(factor)
+            elif (sign := self.sign(base)) == -1:
+                coefficient *= (-1) ** exponent
+                factors.append((-base) ** exponent)
+            else:
+                (doubtful if sign is None and exponent == 1 else factors).append(factor)
+        if coefficient < 0 and doubtful and not all(t.as_coeff_Mul()[0] > 0 for t in doubtful[0].args):
+            coefficient, doubtful[0] = -coefficient, -doubtful[0]
+        return Mul(coefficient, *factors, *doubtful)
+
+    def tidy(self, expression: Expr) -> Expr:
+        """The shortest of a few forms."""
+        if sympy.count_ops(expression) > 400:
+            return expression
+        return shortest(self.factored(expression), expression, Add(*terms(expression)))
+
+    def logs_apart(self, expression: Expr) -> Expr:
+        """With the logarithm of every product taken apart, and cases on the data turned into indicators."""
+        if expression.has(sympy.Piecewise):
+            expression = self._by_cases(expression)
+        return self._rewritten(expression)
+
+    def _by_cases(self, expression: Expr) -> Expr:
+        folded = sympy.piecewise_fold(expression)
+        unknowns = [*self.problem.parameters, *(block.value for block in self.problem.blocks)]
+        if not isinstance(folded, sympy.Piecewise) or any(case.has(*unknowns) for _, case in folded.args):
+            return expression
+        support, response = self.problem.law.support, self.problem.response
+        few = support.discrete and (support.high - support.low).is_Integer and support.high - support.low < 12
+        if few and all(case.free_symbols <= {response} for _, case in folded.args):
+            values = range(support.low, support.high + 1)
+            return Add(*(Indicator(sympy.Eq(response, k)) * folded.subs(response, k) for k in values))
+        parts, earlier = [], sympy.false
+        for piece, case in folded.args:
+            if piece != -sympy.oo:
+                at = {response: case.rhs} if isinstance(case, sympy.Eq) and case.lhs == response else {}
+                parts.append(Indicator(case & ~earlier) * piece.xreplace(at))
+            earlier |= case
+        return Add(*parts)
+
+    def _rewritten(self, expression: Expr) -> Expr:
+        if expression.is_Atom or isinstance(expression, Indicator | sympy.Piecewise):
+            return expression
+        expression = expression.func(*map(self._rewritten, expression.args))
+        if isinstance(expression, log):
+            return self._logarithm(expression.args[0])
+        if isinstance(expression, exp) and expression.args[0].has(log):
+            return _powers(expression.args[0])
+        if isinstance(expression, sympy.Abs):
+            signs = {factor: self.sign(factor) for factor in Mul.make_args(sympy.together(expression.args[0]))}
+            return Mul(*(sign * factor if sign else sympy.Abs(factor) for factor, sign in signs.items()))
+        if not expression.is_Pow:
+            return expression
+        base, exponent = expression.args
+        if isinstance(base, sympy.sin) and exponent == 2 and base.args[0].is_Add:
+            return (1 - sympy.cos(2 * base.args[0])) / 2
+        if exponent.is_Integer and exponent > 1 and base.is_Add:
+            return Mul(*(factor**exponent for factor in Mul.make_args(masked(sympy.together, base))))
+        if (base.is_Mul or base.is_Pow) and not exponent.is_Integer:
+            pairs = [factor.as_base_exp() for factor in Mul.make_args(base)]
+            if all(self.sign(inner) == 1 for inner, _ in pairs):
+                return Mul(*(inner ** (power * exponent) for inner, power in pairs))
+        return expression
+
+    def _logarithm(self, argument: Expr) -> Expr:
+        if argument.is_number:
+            return sympy.expand_log(log(argument), factor=True)
+        if not (argument.is_Add and argument.has(exp) and by_row(argument)):  # as a mixture is, and is best left
+            top, bottom = masked(sympy.together, argument).as_numer_denom()
+            argument = self.turned(shortest(top, masked(sympy.factor, top)) / bottom)
+        logs, rest = [], []
+        for factor in Mul.make_args(argument):
+            base, exponent = factor.as_base_exp()
+            if self.sign(base) != 1 and exponent.is_Integer:
+                rest.append(factor)
+            elif isinstance(base, sympy.gamma):
+                logs.append(exponent * sympy.loggamma(base.args[0]))
+            else:
+                logs.append(exponent * (sympy.expand_log(log(base), factor=True) if base.is_number else log(base)))
+        base, exponent = Mul(*rest).as_base_exp()
+        if exponent.is_odd:
+            self.sign.positive.add(base)
+        return Add(*logs, exponent * log(base) if exponent.is_odd else log(Mul(*rest)))
+
+    def summed(self, row: Expr, opened: Test = lambda _: False) -> Expr:
+        """Σ over the rows, with all that is the same in every row brought out in front."""
+        groups = collected(terms(row, opened), by_row)
+        return Add(*(factor * (self.problem.size if part == 1 else Total(part)) for part, factor in groups.items()))
+
+    def separated(self, expression: Expr, *symbols: Symbol) -> Expr:
+        """With the symbols brought out of every sum that lets go of them."""
+        replacements = {}
+        for total in outermost(expression, Total):
+            if total.has(*symbols):
+                apart = self.summed(total.args[0], lambda part: part.has(*symbols) and by_row(part))
+                stuck = any(inner.has(*symbols) for inner in outermost(apart, Total))
+                replacements[total] = self.summed(total.args[0]) if stuck else apart
+        return expression.xreplace(replacements)
+
+    def arranged(self, expression: Expr, unknowns: Iterable[Symbol]) -> Expr:
+        """As a teacher groups a log-likelihood: by the logarithms of the parameters, and then by statistic."""
+        symbols = tuple(unknowns)
+
+        def is_statistic(factor: Expr) -> bool:
+            return isinstance(factor, Total) or factor in self.problem.glossary
+
+        groups = collected(terms(expression), lambda f: isinstance(f, log | sympy.loggamma) and f.has(*symbols))
+        rest = collected(terms(groups.pop(sympy.S.One, sympy.S.Zero)), is_statistic)
+        numeric, plain = sympy.sift(terms(rest.pop(sympy.S.One, sympy.S.Zero)), _has_numeric_log, binary=True)
+        constant = sympy.factor_terms(Add(*numeric)).replace(lambda e: e.is_Add and e.is_number, sympy.logcombine)
+        return Add(*(self.tidy(factor) * part for part, factor in (groups | rest).items()), *plain, constant)
+
+
+def _has_numeric_log(term: Expr) -> bool:
+    return any(isinstance(factor, log) and factor.is_number for factor in Mul.make_args(term))
+
+
+def _powers(exponent: Expr) -> Expr:
+    """exp(k log y - z) as y^k exp(-z)."""
+    factors, rest = [], []
+    for part, times in collected(terms(exponent), lambda f: isinstance(f, log | sympy.loggamma)).items():
+        if isinstance(part, log):
+            factors.append(part.args[0] ** times)
+        elif isinstance(part, sympy.loggamma):
+            factors.append(sympy.gamma(part.args[0]) ** times)
+        else:
+            rest.append(part * times)
+    return Mul(*factors, exp(Add(*rest)))

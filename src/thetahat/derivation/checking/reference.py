@@ -1,0 +1,226 @@
+"""The left-hand sides of claims, computed by brute force from the model as it was written.
+
+Nothing here uses a rule's algebra. The log-likelihood is a sum over actual rows, derivatives are
+finite differences, and expectations are quadratures or simulations.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+import sympy
+from sympy import Expr, Symbol
+
+from thetahat.derivation.nodes import Aggregate, Array, Total
+from thetahat.derivation.problem import Problem
+from thetahat.derivation.world import Value, World
+from thetahat.derivation.writing.notation import Binding, Math, fill, listed, show
+from thetahat.families import Range
+from thetahat.families.ranges import REAL
+
+SAMPLES = 60_000
+_STANDARD_ERRORS = 5
+_QUADRATURE = 2e-4  # relative error, which kinks set
+ELL = Math("ℓ", r"\ell")
+
+
+@dataclass(frozen=True)
+class Quantity:
+    label: Math
+    value: Callable[[World], Value]
+    exact: Expr | None = None  # its definition, for SymPy to prove things about
+    error: Callable[[World], Value] = lambda _: 0.0
+    simulated: bool = False  # too slow for more than one trial
+
+    def called(self, label: Math) -> "Quantity":
+        return replace(self, label=label)
+
+
+Side = Quantity | Expr
+
+
+def quantity(side: Side) -> Quantity:
+    if isinstance(side, Quantity):
+        return side
+    expression = sympy.S(side)
+    return Quantity(show(expression), lambda world: world(expression), expression)
+
+
+def call(letter: Math, arguments: Sequence[Expr]) -> Math:
+    return fill("@(@)", "@(@)", letter, listed(arguments))
+
+
+def loglik(problem: Problem, arguments: Sequence[Expr]) -> Quantity:
+    return quantity(Total(problem.law.logdensity)).called(call(ELL, arguments))
+
+
+def at(base: Side, substitution: Mapping[Symbol, Expr], label: Math) -> Quantity:
+    inner, changes = quantity(base), dict(substitution)
+    exact = None if inner.exact is None else inner.exact.xreplace(changes)
+    return Quantity(label, lambda world: inner.value(world.at(changes)), exact)
+
+
+def _step(value: Value, bounds: Range, share: float) -> Value:
+    return share * np.minimum(np.minimum(value - bounds.low, bounds.high - value), 1 + np.abs(value))
+
+
+def slope(base: Side, symbol: Symbol, label: Math, bounds: Range = REAL, order: int = 1) -> Quantity:
+    inner = quantity(base)
+    stencil = {-2: -1 / 12, -1: 4 / 3, 0: -5 / 2, 1: 4 / 3, 2: -1 / 12} if order == 2 else {-1: -1 / 2, 1: 1 / 2}
+
+    def shifted(world: World) -> list[Value]:
+        here = world(symbol)
+        h = _step(here, bounds, 2e-3 if order == 2 else 1e-5)
+        return [weight * inner.value(world.where({symbol: here + k * h})) / h**order for k, weight in stencil.items()]
+
+    smooth = inner.exact is not None and not inner.exact.has(sympy.Abs, sympy.Piecewise, Array)
+    exact = inner.exact.diff(symbol, order) if smooth and inner.exact is not None else None
+    return Quantity(label, lambda w: sum(shifted(w)), exact, lambda w: 1e-13 * sum(map(np.abs, shifted(w))))
+
+
+def _nudged(world: World, symbols: Sequence[Symbol], h: float) -> list[tuple[World, World]]:
+    """The worlds one step up and down each entry of each symbol."""
+    pairs = []
+    for symbol in symbols:
+        here = np.asarray(world(symbol))
+        for unit in np.eye(here.size):
+            up, down = (world.where({symbol: here + sign * h * unit.reshape(here.shape)}) for sign in (1, -1))
+            pairs.append((up, down))
+    return pairs
+
+
+def gradient(base: Side, symbols: Sequence[Symbol], label: Math, h: float = 1e-5) -> Quantity:
+    """A column, or for one symbol that is a matrix, a matrix of its shape."""
+    inner = quantity(base)
+
+    def value(world: World) -> Value:
+        slopes = [(inner.value(up) - inner.value(down)) / (2 * h) for up, down in _nudged(world, symbols, h)]
+        shape = np.shape(world(symbols[0]))
+        return np.reshape(slopes, shape if len(symbols) == 1 and shape else (-1, 1))
+
+    return Quantity(label, value, error=lambda world: 1e-8 * np.abs(inner.value(world)))
+
+
+def hessian(base: Side, symbols: Sequence[Symbol], label: Math) -> Quantity:
+    h = 5e-5
+    first = gradient(base, symbols, label, h)
+
+    def value(world: World) -> Value:
+        return np.array([(first.value(a) - first.value(b)).ravel() / (2 * h) for a, b in _nudged(world, symbols, h)])
+
+    return Quantity(label, value, error=lambda world: 1e-4 * np.abs(value(world)).max())
+
+
+def newton_step(base: Side, symbols: Sequence[Symbol], label: Math) -> Quantity:
+    """Where one step of Newton's method leads."""
+    first, second = gradient(base, symbols, label), hessian(base, symbols, label)
+
+    def move(world: World) -> Value:
+        return -np.linalg.solve(second.value(world), first.value(world))
+
+    def error(world: World) -> Value:
+        return 1e-4 * np.linalg.cond(second.value(world)) * np.abs(move(world)).max()
+
+    return Quantity(label, lambda w: np.vstack([np.reshape(w(s), (-1, 1)) for s in symbols]) + move(w), error=error)
+
+
+@lru_cache(maxsize=2)
+def simulated(problem: Problem, world: World) -> World:
+    """The world with many samples in place of its one."""
+    return world.where({problem.response: problem.law.draw(world, np.random.default_rng(0), SAMPLES)})
+
+
+def _integral(problem: Problem, world: World, integrand: Callable[[World], Value]) -> Value:
+    points, weights = problem.law.grid(world)
+    values = integrand(world.where({problem.response: points})) * weights / weights.sum(axis=0)
+    return np.where((weights > 1e-200) & np.isfinite(values), values, 0).sum(axis=0)
+
+
+def expectation(problem: Problem, expression: Expr, label: Math | None = None) -> Quantity:
+    inner = show(expression)
+    label = label or fill("E[@]", r"\operatorname{E}\left[@\right]", inner)
+    if not any(part.has(problem.response) for part in problem.unfolded(expression).atoms(Aggregate, Array)):
+        return Quantity(
+            label,
+            lambda world: _integral(problem, world, lambda w: w(expression)),
+            error=lambda world: _QUADRATURE * _integral(problem, world, lambda w: np.abs(w(expression))),
+        )
+
+    @lru_cache(maxsize=1)
+    def draws(world: World) -> Value:
+        return simulated(problem, world)(expression) * 1.0
+
+    return Quantity(
+        label,
+        lambda world: draws(world).mean(axis=0),
+        error=lambda world: _STANDARD_ERRORS * draws(world).std(axis=0) / math.sqrt(SAMPLES),
+        simulated=True,
+    )
+
+
+def _row_slopes(problem: Problem, world: World, symbols: Sequence[Symbol], h: float) -> Value:
+    """Each row's score, along a new first axis."""
+    density, shape = problem.law.logdensity, np.zeros_like(world(problem.response))
+    return np.array([(up(density) - down(density)) / (2 * h) + shape for up, down in _nudged(world, symbols, h)])
+
+
+def _moments(problem: Problem, world: World, symbols: Sequence[Symbol], third: bool = False) -> Value:
+    """Σ E[uᵢuⱼ] over the rows, where u is the score; or Σ E[uᵢ(uⱼuₖ + ∂uⱼ/∂θₖ)]."""
+    points, weights = problem.law.grid(world)
+    spread = world.where({problem.response: points + np.zeros((world.rows, 1))})
+    weights = np.where(weights > 1e-30, weights / weights.sum(axis=0), 0) + np.zeros((world.rows, 1))
+
+    def clean(values: Value) -> Value:
+        return np.where((weights > 0) & np.isfinite(values), values, 0)
+
+    scores = clean(_row_slopes(problem, spread, symbols, 1e-6))
+    if not third:
+        return np.einsum("ignl,jgnl,gnl->ij", scores, scores, weights)
+    h = 1e-4
+    pairs = _nudged(spread, symbols, h)
+    bends = [(_row_slopes(problem, a, symbols, h) - _row_slopes(problem, b, symbols, h)) / (2 * h) for a, b in pairs]
+    return np.einsum("ignl,jkgnl,gnl->ijk", scores, clean(np.array(bends)) + scores * scores[:, None], weights)
+
+
+def information(problem: Problem, symbols: Sequence[Symbol], label: Math) -> Quantity:
+    """The variance of the score. The rules take the expected curvature instead."""
+
+    def value(world: World) -> Value:
+        return _moments(problem, world, symbols)
+
+    return Quantity(label, value, error=lambda world: 5 * _QUADRATURE * np.abs(value(world)).max())
+
+
+def variance(problem: Problem, symbols: Sequence[Symbol], entry: int | slice, estimate: Expr) -> Quantity:
+    """From the inverse of the information."""
+
+    def value(world: World) -> Value:
+        return np.linalg.inv(_moments(problem, world, symbols))[entry, entry]
+
+    label = fill("Var @", r"\operatorname{Var} @", show(estimate).within(Binding.ATOM))
+    return Quantity(label, value, error=lambda world: 10 * _QUADRATURE * np.abs(value(world)).max())
+
+
+def first_order_bias(problem: Problem, symbols: Sequence[Symbol], entry: int, label: Math) -> Quantity:
+    """In Bartlett's form, which needs no third derivatives. The rules use Cox and Snell's."""
+
+    @lru_cache(maxsize=1)
+    def measured(world: World) -> tuple[Value, Value]:
+        inverse = np.linalg.inv(_moments(problem, world, symbols))
+        bias = -inverse @ np.einsum("ijk,jk->i", _moments(problem, world, symbols, third=True), inverse) / 2
+        return bias[entry], 10 * _QUADRATURE * (abs(bias[entry]) + math.sqrt(inverse[entry, entry]) / world.rows)
+
+    return Quantity(label, lambda world: measured(world)[0], error=lambda world: measured(world)[1])
+
+
+def scan(world: World, symbol: Symbol, bounds: Range, points: int = 161) -> Value:
+    """Values of a parameter across its range, along a new first axis."""
+    t = np.linspace(-4, 4, points)[:, None, None] + 0.0137
+    if math.isfinite(bounds.high - bounds.low):
+        return bounds.low + (bounds.high - bounds.low) / (1 + np.exp(-1.5 * t))
+    if bounds.bounded:
+        end = bounds.low if math.isfinite(bounds.low) else bounds.high
+        return end + (world(symbol) - end) * np.exp(t)
+    return world(symbol) + np.sinh(t)

@@ -1,0 +1,123 @@
+"""Which rules apply, and in what order."""
+
+from thetahat.derivation.checking.claims import Define
+from thetahat.derivation.problem import Block
+from thetahat.derivation.rules import likelihood, regression, simplex
+from thetahat.derivation.rules.bias import state_exact_bias
+from thetahat.derivation.rules.iteration import conclude, iterate
+from thetahat.derivation.rules.least_squares import NormalEquations
+from thetahat.derivation.rules.losses import Curve, find_curve, is_entangled, name_loss, squares
+from thetahat.derivation.rules.moments import Moments
+from thetahat.derivation.rules.objective import Objective
+from thetahat.derivation.rules.penalties import add_penalty, state_soft_threshold
+from thetahat.derivation.rules.precision import state_first_order_bias, state_information
+from thetahat.derivation.rules.sequence import solve_in_turn, state_estimates
+from thetahat.derivation.rules.stationary import is_kinked
+from thetahat.derivation.sheet import Sheet
+from thetahat.derivation.trials import narrow_ranges
+from thetahat.derivation.writing.prose import each, m
+
+
+def work_out(sheet: Sheet) -> None:
+    problem = sheet.problem
+    if any(bounds.kind == "simplex" for bounds in problem.ranges.values()):
+        if problem.blocks:
+            simplex.softmax_regression(sheet, problem.blocks[0])
+        else:
+            simplex.lagrange(sheet)
+        return
+    narrow_ranges(problem)
+    curve = find_curve(sheet)
+    row = None if problem.blocks and curve else sheet.algebra.logs_apart(problem.law.logdensity)
+    if row is None or problem.blocks or (curve and is_entangled(sheet, curve, row)):
+        _regression(likelihood.start(sheet, curve.row if curve else row, _definitions(sheet, curve)), curve)
+        return
+    objective = likelihood.start(sheet, row, [])
+    if curve:
+        name_loss(objective, curve, curve.argument)
+    if problem.priors:
+        likelihood.add_priors(objective)
+    sheet.heading = "The estimate"
+    _plain_parameters(objective)
+    _properties(objective)
+
+
+def _definitions(sheet: Sheet, curve: Curve | None) -> list[Define]:
+    glossary = sheet.problem.glossary
+    symbols = [curve.value] if curve else []
+    symbols += [symbol for block in sheet.problem.blocks for symbol in (block.value, block.predictor)]
+    return [Define(symbol, glossary[symbol]) for symbol in dict.fromkeys(symbols)]
+
+
+def _plain_parameters(objective: Objective) -> None:
+    solve_in_turn(objective)
+    state_estimates(objective)
+    if objective.remaining:
+        iterate(objective)
+
+
+def _properties(objective: Objective, linear: NormalEquations | None = None) -> None:
+    sheet, problem = objective.sheet, objective.sheet.problem
+    moments, information = Moments(sheet.algebra, objective.row), None
+    if not problem.model.priors:
+        sheet.heading = "The precision"
+        if linear:
+            linear.state_variance()
+        information = state_information(objective, moments)
+    sheet.heading = "The bias"
+    if linear:
+        linear.state_bias()
+    left = [symbol for symbol in problem.parameters if not state_exact_bias(objective, moments, symbol)]
+    regular = not (problem.edges or problem.blocks or any(is_kinked(objective.row, s) for s in problem.parameters))
+    if left and information and regular:
+        state_first_order_bias(objective, moments, information, left)
+
+
+def _regression(objective: Objective, curve: Curve | None) -> None:
+    sheet, problem = objective.sheet, objective.sheet.problem
+    if curve:
+        name_loss(objective, curve, curve.value)
+    if problem.priors:
+        likelihood.add_priors(objective)
+    block = problem.blocks[0] if len(problem.blocks) == 1 else None
+    form = squares(sheet, curve) if curve and block and curve.value == block.predictor else None
+    penalty = add_penalty(objective, block, form) if block and block.priors else None
+    if penalty is None and any(block.priors for block in problem.blocks):
+        sheet.notes.append(
+            "The steps stop here: the rules take one prior on one formula's coefficients, of the ridge or the lasso kind."
+        )
+        return
+    sheet.heading = "The estimate"
+    if block and form and penalty and penalty.kind == "lasso":
+        state_soft_threshold(objective, block, form, penalty)
+    elif block and form:
+        linear = NormalEquations(objective, block, form, penalty)
+        if linear.solve():
+            _after_least_squares(objective, linear, block)
+            return
+        sheet.notes.append(
+            f"{m(penalty.strength if penalty else 0)} depends on {each(problem.parameters)}, so there is no closed form "
+            "unless that is known. The two equations are solved in turn."
+        )
+    elif (penalty and penalty.kind == "lasso") or any(is_kinked(objective.row, s) for s in objective.row.free_symbols):
+        sheet.notes.append(
+            f"{m(objective.letter)} has kinks, and there is no closed form. Its maximum is found numerically."
+        )
+    else:
+        gradients = regression.state_gradients(objective, curve, penalty)
+        if block and not problem.parameters:
+            regression.state_reweighting(objective, block, gradients[block.coefficients], penalty)
+            return
+        if curve and not problem.blocks:
+            regression.state_scoring(objective, curve)
+    regression.state_other_scores(objective)
+    conclude(objective)
+
+
+def _after_least_squares(objective: Objective, linear: NormalEquations, block: Block) -> None:
+    if objective.remaining:
+        objective.show_profile([block.coefficients])
+    _plain_parameters(objective)
+    if linear.penalty:
+        linear.state_limit()
+    _properties(objective, linear)

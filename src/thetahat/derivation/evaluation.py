@@ -1,0 +1,149 @@
+"""The closed forms on real data."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from sympy import Symbol
+
+from thetahat.data import Factor, Table, as_table
+from thetahat.derivation.nodes import Datum
+from thetahat.derivation.problem import Block, Problem
+from thetahat.derivation.rules.objective import hat
+from thetahat.derivation.sheet import LeastSquares, Sheet
+from thetahat.derivation.world import Value, World
+from thetahat.design import INTERCEPT, encode
+from thetahat.design.quantities import raw_columns, source_values, used_levels
+from thetahat.design.selection import Selection, gaps, refuse_rows
+from thetahat.errors import DataError, ModelError, NotIdentifiedError
+from thetahat.language.spelling import listing, suggestion
+
+
+def evaluate(sheet: Sheet, data: object, fixed: Mapping[str, float]) -> "pd.Series[float]":
+    problem = sheet.problem
+    if not sheet.estimates:
+        raise ModelError(
+            "This model has no closed form to evaluate. Use thetahat.fit, which finds the maximum numerically."
+        )
+    table = _complete_rows(problem, data)
+    if _is_categorical(problem):
+        labels, name = table.factor(problem.model.response), problem.parameters[0].name
+        hits = np.equal.outer(labels.codes, np.unique(labels.codes)).astype(float)
+        values = {problem.size: len(table), **dict.fromkeys(sheet.estimates[name].atoms(Datum), hits)}
+        shares = World(values, {}, len(table))(sheet.estimates[name]).ravel()
+        return pd.Series(shares, [f"{name}[{level}]" for level in used_levels(labels)])
+
+    values = {problem.size: float(len(table)), problem.response: _response(problem, table)[:, None]}
+    values |= _known(problem, fixed)
+    for datum, source in problem.sources.items():
+        values[datum] = np.asarray(source_values(source, table, {}, learning=True), float)[:, None]
+    world, results = World(values, problem.glossary, len(table)), {}
+    if sheet.least_squares:
+        world, results = _coefficients(sheet.least_squares, problem.blocks[0], table, world)
+    closed = [symbol for symbol in problem.parameters if symbol.name in sheet.estimates]
+    _check_support(problem, table, world, closed)
+    for symbol in closed:
+        value, bounds = float(np.squeeze(world(hat(symbol)))), problem.ranges[symbol]
+        if math.isnan(value):
+            raise DataError(f"The formula for {symbol.name} has no value on these data, which do not determine it.")
+        # The sign of a division by zero means nothing.
+        results[symbol.name] = -value if math.isinf(value) and not bounds.low <= value <= bounds.high else value
+    order = list(problem.model.parameters)
+    return pd.Series({name: results[name] for name in sorted(results, key=lambda n: order.index(n.partition("[")[0]))})
+
+
+def _is_categorical(problem: Problem) -> bool:
+    return any(bounds.kind == "simplex" for bounds in problem.ranges.values())
+
+
+def _complete_rows(problem: Problem, data: object) -> Table:
+    model = problem.model
+    table = as_table(data, response=model.response, mentioned=(model.response, *model.covariates))
+    sources = [*model.sources.values(), *(atom for formula in model.formulas.values() for atom in formula.atoms)]
+    sources += [s for formula in model.formulas.values() for offset in formula.offsets for s in offset.sources.values()]
+    missing = gaps(table, [(model.response, table.column(model.response)), *raw_columns(sources, table)])
+    if missing:
+        table = Selection(table, np.flatnonzero(~np.logical_or.reduce(list(missing.values()))))
+    if not len(table):
+        raise DataError("There are no rows with a value in every column that the model uses.")
+    return table
+
+
+def _response(problem: Problem, table: Table) -> Value:
+    name, support = problem.model.response, problem.law.support
+    column = table.column(name)
+    if (
+        isinstance(column, Factor)
+        and support.discrete
+        and support.high == 1
+        and len(levels := used_levels(column)) == 2
+    ):
+        return (column.codes == column.levels.index(levels[1])).astype(float)
+    return np.asarray(table.numbers(name), float)
+
+
+def _known(problem: Problem, fixed: Mapping[str, float]) -> dict[Symbol, Value]:
+    known = problem.model.known
+    for name in fixed.keys() - known.keys():
+        raise ModelError(
+            f"`fixed` names {name}, which this derivation does not take as known. "
+            f"{suggestion(name, known, 'known constants')} To hold a parameter still, pass fixed=[{name!r}] to derive."
+        )
+    if absent := [name for name in known if name not in fixed]:
+        raise ModelError(f"The formulas need {listing(absent)}. Pass fixed={{{absent[0]!r}: ...}}.")
+    for name, symbol in known.items():
+        bounds = problem.ranges[symbol]
+        if not bounds.low < fixed[name] < bounds.high:
+            raise ModelError(f"{name} is fixed at {fixed[name]}, but must lie in {bounds}.")
+    return {symbol: float(fixed[name]) for name, symbol in known.items()}
+
+
+def _check_support(problem: Problem, table: Table, world: World, closed: list[Symbol]) -> None:
+    name, support, values = problem.model.response, problem.law.support, world(problem.response).ravel()
+    complaint = f"cannot have come from {problem.model.likelihood.text}"
+    if support.discrete:
+        refuse_rows(table, name, values, values != np.round(values), complaint)
+    for datum in problem.sources:
+        bounds, column = problem.ranges[datum], world(datum).ravel()
+        refuse_rows(table, datum.stem, column, column < bounds.low, f"{problem.model.likelihood.text} does not allow")
+    if set(problem.edges) <= set(closed):
+        world = world.at({symbol: hat(symbol) for symbol in problem.edges})
+        outside = ~problem.law.covers(world) if support.low.is_finite or support.high.is_finite else np.False_
+        if not support.closed:
+            outside = (
+                outside
+                | (world(problem.response) == world(support.low))
+                | (world(problem.response) == world(support.high))
+            )
+        periodic = any(bounds.kind == "angle" for bounds in problem.ranges.values())
+        refuse_rows(table, name, values, np.ravel(outside & (not periodic)), complaint)
+
+
+def _coefficients(form: LeastSquares, block: Block, table: Table, world: World) -> tuple[World, dict[str, float]]:
+    """The closed form, by an orthogonal factorisation: inverting XᵀX as written would lose half the digits."""
+    encoding, matrix = encode(block.formula, table)
+    design, selector = matrix.toarray(), block.priors[0].selector if block.priors else None
+    if selector not in (None, "*", *encoding.names):
+        raise ModelError(
+            f"{block.name} has no coefficient {selector}. {suggestion(str(selector), encoding.names, 'terms')}"
+        )
+    mask = np.diag([float(name != INTERCEPT if selector == "*" else name == selector) for name in encoding.names])
+    world = world.where(
+        {block.row: design, **({block.offset: matrix.offset[:, None]} if matrix.offset is not None else {})}
+    )
+    roots, ridge = np.sqrt(world.column(form.weight)), np.sqrt(world(form.ridge)) * mask
+    left = np.vstack([roots * design, ridge])
+    right = np.vstack([roots * world.column(form.target), ridge.sum(axis=1, keepdims=True) * world(form.centre)])
+    if not (np.isfinite(left).all() and np.isfinite(right).all()):
+        raise DataError(f"Some row has a response or a weight that {block.name}'s model does not allow.")
+    lengths = np.linalg.norm(left, axis=0)
+    solution, _, rank, _ = np.linalg.lstsq(left / np.where(lengths > 0, lengths, 1), right, rcond=1e-14)
+    if rank < len(lengths):
+        raise NotIdentifiedError(
+            f"The columns of {block.name} ~ {block.formula.text} are linearly dependent, so the normal equations have "
+            "many solutions. thetahat.fit names the columns involved."
+        )
+    solution = solution / lengths[:, None]
+    names = (f"{block.name}[{name}]" for name in encoding.names)
+    return world.where({hat(block.coefficients): solution}), dict(zip(names, solution.ravel().tolist(), strict=True))

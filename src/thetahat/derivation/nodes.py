@@ -1,0 +1,155 @@
+"""What a derivation needs beyond SymPy's own expressions: sums over N rows, order statistics and matrices.
+
+SymPy's `Sum` and `MatrixSymbol` defeat its solvers. These nodes are opaque to it, so that all it
+ever sees is scalar algebra. As numbers, rows run down the last axis but one, and levels along the last.
+"""
+
+from typing import Any
+
+import sympy
+from sympy import Expr, Function, Symbol
+
+
+class Datum(Symbol):  # type: ignore[misc]
+    """Something that differs from row to row. Its name ends in its index, as in x_n."""
+
+    @property
+    def stem(self) -> str:
+        return str(self.name.rpartition("_")[0])
+
+    def _sympystr(self, printer: Any) -> str:
+        return self.stem
+
+
+class Estimate(Symbol):  # type: ignore[misc]
+    """The parameter of the same name, under a hat."""
+
+
+class Corrected(Symbol):  # type: ignore[misc]
+    """An estimate with its bias taken out, under a tilde."""
+
+
+class Node(Function):  # type: ignore[misc]
+    is_real = True
+    spelling = ""  # as an answer to `check` would write it
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"{self.spelling or type(self).__name__}({printer.stringify(self.args, ', ')})"
+
+    def _latex(self, printer: Any, exp: str | None = None) -> str:
+        from thetahat.derivation.writing.notation import show
+
+        return rf"\left({show(self).latex}\right)" + (f"^{{{exp}}}" if exp else "")
+
+    def _eval_evalf(self, prec: int) -> None:
+        return None
+
+
+class Aggregate(Node):
+    """One value from all the rows."""
+
+
+class Total(Aggregate):
+    spelling = "sum"
+
+    @classmethod
+    def eval(cls, summand: Expr) -> Expr | None:
+        return summand if summand == 0 else None
+
+    def _eval_derivative(self, symbol: Symbol) -> Expr:
+        return Total(self.args[0].diff(symbol))
+
+
+class Smallest(Aggregate):
+    spelling = "min"
+
+
+class Largest(Aggregate):
+    spelling = "max"
+
+
+class Median(Aggregate):
+    spelling = "median"
+
+
+class Indicator(Node):
+    """1 where the condition holds, and 0 elsewhere."""
+
+    @classmethod
+    def eval(cls, condition: Expr) -> Expr | None:
+        return sympy.S(int(bool(condition))) if condition in (sympy.true, sympy.false) else None
+
+    def _eval_derivative(self, symbol: Symbol) -> Expr:
+        return sympy.S.Zero
+
+    def _eval_power(self, exponent: Expr) -> Expr | None:
+        return self if exponent.is_positive else None
+
+
+class NormalDensity(Node):
+    is_positive = True
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return -self.args[0] * self
+
+
+class NormalCdf(Node):
+    is_positive = True
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return NormalDensity(self.args[0])
+
+
+class OverLevels(Node):
+    """The sum over the levels of a categorical response; the second argument is its index."""
+
+
+class Dot(Node):
+    """A row of the design matrix times the coefficients."""
+
+
+class Array(Node):
+    """Linear algebra, in which a Datum stands for its whole column."""
+
+
+class Product(Array):
+    pass
+
+
+class Transposed(Array):
+    pass
+
+
+class Inverse(Array):
+    pass
+
+
+class Diagonal(Array):
+    """The diagonal matrix of a column."""
+
+
+class Columns(Array):
+    """The matrix with these columns."""
+
+
+class SquaredNorm(Array):
+    pass
+
+
+class AbsoluteNorm(Array):
+    pass
+
+
+def by_row(expression: Expr) -> bool:
+    """Whether the expression differs from row to row."""
+    if isinstance(expression, Aggregate | Array):
+        return False
+    return isinstance(expression, Datum) or any(map(by_row, expression.args))
+
+
+def outermost(expression: Expr, *kinds: type) -> list[Expr]:
+    """The subexpressions of these kinds that lie in no other, in a fixed order."""
+    if isinstance(expression, kinds):
+        return [expression]
+    found = {inner for argument in expression.args for inner in outermost(argument, *kinds)}
+    return sorted(found, key=sympy.default_sort_key)

@@ -1,0 +1,181 @@
+"""A Model restated in a derivation's symbols."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import sympy
+from sympy import Expr, Symbol
+
+from thetahat import families, special
+from thetahat.derivation.law import Law
+from thetahat.derivation.nodes import Datum, Dot, NormalCdf
+from thetahat.derivation.writing.notation import can_typeset, letter
+from thetahat.families import Quadrature, Range, Support
+from thetahat.families.links import IDENTITY
+from thetahat.families.ranges import COUNT, REAL
+from thetahat.language import Column, Formula, Model, Parameter, Prior
+
+
+class Names:
+    """Hands out letters that the user has not taken."""
+
+    def __init__(self, taken: Iterable[str]) -> None:
+        self.taken = set(map(letter, taken))
+
+    def fresh(self, *wishes: str) -> str:
+        numbered = (f"{wishes[0]}{k}" for k in itertools.count(1))
+        name = next(name for name in itertools.chain(wishes, numbered) if letter(name) not in self.taken)
+        self.taken.add(letter(name))
+        return name
+
+
+@dataclass(frozen=True)
+class Block:
+    """A parameter with a formula: link(value) = predictor = row · coefficients + offset."""
+
+    name: str
+    formula: Formula
+    value: Datum
+    predictor: Datum
+    row: Datum
+    design: Symbol
+    coefficients: Symbol
+    offset: Expr
+    priors: tuple[Prior, ...]
+    mask: Symbol  # the diagonal matrix with a 1 for each coefficient that has a prior
+    ones: Symbol  # a column of d ones
+
+    @property
+    def partly_penalised(self) -> bool:
+        return self.formula.intercept or any(prior.selector != "*" for prior in self.priors)
+
+    @property
+    def linear(self) -> Expr:
+        return Dot(self.row, self.coefficients) + self.offset
+
+
+def written_out(expression: Expr) -> Expr:
+    """With textbook definitions for the special functions, but Φ kept as it is."""
+    return special.textbook(sympy.S(expression).replace(special.normcdf, NormalCdf))
+
+
+class Problem:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        plain = [p for p in model.parameters.values() if p.formula is None]
+        labels = [model.response, *(symbol.name for symbol in model.sources)]
+        self.names = Names([*model.parameters, *model.known, *labels])
+        self.size = Symbol(self.names.fresh("N", "M", "R"), positive=True, integer=True)
+        self.width = Symbol(self.names.fresh("d", "D", "m"), positive=True, integer=True)
+        self.index = self.names.fresh("n", "i", "j", "t")
+        self.aliases: dict[Datum, str] = {}  # for columns whose names are no symbols
+        self.glossary: dict[Symbol, Expr] = {}
+
+        support = model.family.support.substituted(model.likelihood.arguments)
+        positive = not support.discrete and bool(support.low.is_nonnegative)
+        kind = {"integer": True} if support.discrete else {"positive": True} if positive else {"real": True}
+        self.response = self._column(model.response, "y", **kind)
+        self.sources = {self._column(s.name, "z", real=True): source for s, source in model.sources.items()}
+        self.parameters: list[Symbol] = [p.symbol for p in plain]
+        self.known: list[Symbol] = list(model.known.values())
+        self.blocks = [self._block(p, p.formula) for p in model.parameters.values() if p.formula]
+        self._renaming = {
+            families.y: self.response,
+            **dict(zip(model.sources, self.sources, strict=True)),
+            **{model.parameters[block.name].symbol: block.value for block in self.blocks},
+        }
+        self.law = self._law(support)
+        self.ranges = self._ranges(plain)
+        self.priors = {
+            model.parameters[prior.parameter].symbol: prior for prior in model.priors if prior.selector is None
+        }
+
+    def restated(self, expression: Expr) -> Expr:
+        """An expression of the model's, in this problem's symbols."""
+        return written_out(sympy.S(expression).xreplace(self._renaming))
+
+    def prior_density(self, prior: Prior, variable: Symbol) -> Expr:
+        return written_out(prior.distribution.logdensity.xreplace({families.y: variable}))
+
+    def datum(self, *wishes: str) -> Datum:
+        return Datum(f"{self.names.fresh(*wishes)}_{self.index}", real=True)
+
+    def symbol(self, *wishes: str) -> Symbol:
+        return Symbol(self.names.fresh(*wishes), real=True)
+
+    @cached_property
+    def level(self) -> Symbol:
+        """A value that the response might take."""
+        return self.symbol("m", "u", "z")
+
+    def unfolded(self, expression: Expr) -> Expr:
+        """With every symbol that the derivation introduced replaced by its definition."""
+        while names := expression.free_symbols & self.glossary.keys():
+            expression = expression.xreplace({name: self.glossary[name] for name in names})
+        return expression
+
+    def is_random(self, expression: Expr) -> bool:
+        return bool(self.unfolded(expression).has(self.response))
+
+    @property
+    def edges(self) -> list[Symbol]:
+        """The parameters on which the support depends."""
+        ends = sympy.Tuple(self.law.support.low, self.law.support.high)
+        return [parameter for parameter in self.parameters if ends.has(parameter)]
+
+    def _column(self, name: str, alias: str, **assumptions: bool) -> Datum:
+        symbol = Datum(f"{name if can_typeset(name) else self.names.fresh(alias)}_{self.index}", **assumptions)
+        if symbol.stem != name:
+            self.aliases[symbol] = name
+        return symbol
+
+    def _block(self, parameter: Parameter, formula: Formula) -> Block:
+        value = Datum(f"{parameter.name}_{self.index}", **parameter.symbol.assumptions0)
+        design = self.names.fresh("X", "Z", "V", "A")
+        priors = tuple(prior for prior in self.model.priors if prior.parameter == parameter.name)
+        block = Block(
+            name=parameter.name,
+            formula=formula,
+            value=value,
+            predictor=value if formula.link is IDENTITY else self.datum("eta", "zeta", "xi"),
+            row=self.datum(design.lower(), "z", "v", "a"),
+            design=Symbol(design, real=True),
+            coefficients=self.symbol("w", "beta", "gamma", "alpha"),
+            offset=self.datum("o") if formula.offsets else sympy.S.Zero,
+            priors=priors,
+            mask=self.symbol(*("I" if priors and priors[0].selector == "*" and not formula.intercept else "D"), "P"),
+            ones=self.symbol("e", "u"),
+        )
+        self.glossary[value] = written_out(formula.link.inverse(block.predictor))
+        self.glossary[block.predictor] = block.linear
+        return block
+
+    def _law(self, support: Support) -> Law:
+        family, arguments = self.model.family, self.model.likelihood.arguments
+        if isinstance(family.tails, Quadrature) and family.tails.range:
+            support = Support(*family.tails.range)
+        middle = family.mean if family.quantile is None else family.quantile.xreplace({families.q: sympy.S.Half})
+        ranges: dict[Expr, Range] = {}
+        for slot, bounds in family.parameters.items():
+            argument = self.restated(arguments[slot])
+            ranges[argument] = ranges.get(argument, REAL) & bounds
+        return Law(
+            response=self.response,
+            logdensity=self.restated(self.model.likelihood.logdensity),
+            support=Support(self.restated(support.low), self.restated(support.high), support.discrete, support.closed),
+            arguments=ranges,
+            centre=self.restated(sympy.S(0 if middle is None else middle).xreplace(arguments)),
+        )
+
+    def _ranges(self, plain: list[Parameter]) -> dict[Symbol, Range]:
+        ranges = {symbol: Range(0) if symbol.is_positive else REAL for symbol in self.known}
+        for datum, source in self.sources.items():
+            ranges[datum] = REAL if isinstance(source, Column) else Range(0, 1, "count")
+        for symbol in ranges:
+            ranges[symbol] &= self.law.arguments.get(symbol, REAL)
+            if self.law.support.discrete and self.law.support.high.has(symbol):
+                ranges[symbol] &= COUNT
+        ranges |= {block.value: self.model.parameters[block.name].range for block in self.blocks}
+        return ranges | {parameter.symbol: parameter.range for parameter in plain}

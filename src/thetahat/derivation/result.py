@@ -1,0 +1,86 @@
+"""What `derive` returns."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from sympy import Expr, Symbol
+
+from thetahat.derivation import answers
+from thetahat.derivation.sheet import Bias, Sheet, Status, Step
+from thetahat.derivation.writing.formats import CSS, Page
+from thetahat.derivation.writing.prose import each, m, plain
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Derivation:
+    """A worked solution, and the formulas that it found.
+
+    The formulas are SymPy expressions in the parameters and known constants, under their own names,
+    and in `size` and `width`: N and d, unless the model uses those letters.
+    """
+
+    def __init__(self, sheet: Sheet) -> None:
+        problem = sheet.problem
+        self._sheet = sheet
+        self.steps: tuple[Step, ...] = tuple(sheet.steps)
+        self.notes: tuple[str, ...] = tuple(map(plain, sheet.notes))
+        self.status: Status = sheet.status
+        self.size: Symbol = problem.size
+        self.width: Symbol = problem.width
+        self.estimators: dict[str, Expr] = {name: problem.unfolded(e) for name, e in sheet.estimates.items()}
+        self.variance: dict[str, Expr] = {name: problem.unfolded(e) for name, e in sheet.variance.items()}
+        self.bias: dict[str, Bias] = {name: Bias(problem.unfolded(b.expr), b.exact) for name, b in sheet.bias.items()}
+        self.penalty: Expr | None = sheet.penalty
+        self._page = Page(problem.model.statements, _legend(sheet), self.steps, sheet.notes)
+
+    def evaluate(self, data: object, fixed: Mapping[str, float] | None = None) -> "pd.Series[float]":
+        """The closed forms on a sample, under the names of `fit.params`. `fixed` gives the known constants."""
+        from thetahat.derivation.evaluation import evaluate
+
+        return evaluate(self._sheet, data, fixed or {})
+
+    def check(self, name: str, answer: str) -> answers.Verdict:
+        """Whether the answer, such as "sum(x)/N", is the estimator of that parameter."""
+        return answers.check(self._sheet, name, answer)
+
+    def to_text(self, width: int = 100) -> str:
+        return self._page.text(width)
+
+    def to_markdown(self) -> str:
+        return self._page.markdown()
+
+    def to_latex(self) -> str:
+        """A whole document, for pdfLaTeX."""
+        return self._page.latex()
+
+    def to_html(self) -> str:
+        """A whole page, which needs no network and no script."""
+        return self._page.html()
+
+    def html_fragment(self) -> str:
+        """One <div>, for a page that includes `thetahat.derivation.CSS`."""
+        return self._page.html_fragment()
+
+    def _repr_html_(self) -> str:
+        return f"<style>{CSS}</style>{self.html_fragment()}"
+
+    def __repr__(self) -> str:
+        return self.to_text()
+
+
+def _legend(sheet: Sheet) -> str:
+    problem = sheet.problem
+    sentences = [f"There are {m(problem.size)} rows, indexed by {m(Symbol(problem.index))}; sums run over them."]
+    sentences += [f"Write {m(datum)} for {name}." for datum, name in problem.aliases.items()]
+    for block in problem.blocks:
+        count = f"{m(problem.width)} " * (len(problem.blocks) == 1)
+        sentences.append(
+            f"The formula for {m(Symbol(block.name))} makes a matrix {m(block.design)} of {count}columns, with rows "
+            f"{m(block.row)}, and {m(block.coefficients)} holds its coefficients."
+        )
+        sentences += [f"{m(block.offset)} is the offset."] * bool(block.offset)
+    if problem.known:
+        sentences.append(f"{each(problem.known)} {'are' if len(problem.known) > 1 else 'is'} known.")
+    return " ".join(sentences)

@@ -1,0 +1,1 @@
+"""The rules. Each looks at the shape of an expression, and none at the name of a family."""

@@ -1,0 +1,140 @@
+"""Maxima that a shape gives away: a sum of distances, a single corner, or a wave."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import sympy
+from sympy import Abs, Add, Expr, Symbol
+
+from thetahat.derivation.algebra import collected, terms
+from thetahat.derivation.checking.claims import Claim, Equal, Maximum
+from thetahat.derivation.nodes import Median, Total, by_row
+from thetahat.derivation.rules.objective import Objective, hat
+from thetahat.derivation.rules.roots import roots, vanishing_part
+from thetahat.derivation.writing.notation import related
+from thetahat.derivation.writing.prose import m
+
+
+@dataclass
+class Shape:
+    objective: Objective
+    symbol: Symbol
+    steps: list[tuple[str, Claim]]
+    reason: str
+    value: Expr
+    stands_alone = True
+
+    def carry_out(self) -> None:
+        objective, symbol = self.objective, self.symbol
+        for reason, claim in self.steps:
+            objective.sheet.add(reason, claim)
+        low, high = objective.ends(symbol)
+        value = sympy.Min(high, sympy.Max(low, self.value))
+        if value != self.value:
+            objective.clipped.add(symbol)
+        objective.sheet.add(self.reason, Maximum(objective.profile_height, {symbol: (hat(symbol), value)}))
+        objective.settle(symbol, value)
+
+
+def _parts(objective: Objective, symbol: Symbol) -> dict[Expr, Expr]:
+    """The objective's terms in the parameter, each with its coefficient."""
+    groups = collected(terms(objective.current(symbol)), lambda factor: factor.has(symbol))
+    return {part: factor for part, factor in groups.items() if part != 1}
+
+
+def median(objective: Objective, symbol: Symbol) -> Shape | None:
+    sheet = objective.sheet
+    parts = _parts(objective, symbol)
+    if len(parts) != 1 or symbol in sheet.problem.edges:
+        return None
+    ((total, factor),) = parts.items()
+    if not (isinstance(total, Total) and isinstance(total.args[0], Abs) and sheet.algebra.sign(factor) == -1):
+        return None
+    inner = total.args[0].args[0]
+    slope = inner.diff(symbol)
+    point = sympy.expand_mul(symbol - inner / slope)
+    if not slope.is_number or point.has(*objective.remaining):
+        return None
+    objective.kinks.add(symbol)
+    count = Total(sympy.sign(point - symbol))
+    return Shape(
+        objective,
+        symbol,
+        [
+            (
+                f"{m(objective.name)} has a kink at each {m(point)}, where it has no derivative. Between the kinks, "
+                f"its slope counts the rows above {m(symbol)} less the rows below.",
+                Equal(objective.slope(symbol), -factor * abs(slope) * count),
+            )
+        ],
+        f"The slope is positive while more rows lie above than below, and negative after that, so the median is the "
+        f"global maximum{objective.for_each_other(symbol)}. For an even {m(sheet.problem.size)} the top is flat "
+        "between the two middle values, and we take the midpoint.",
+        Median(point),
+    )
+
+
+def threshold(objective: Objective, symbol: Symbol) -> Shape | None:
+    """A concave parabola with one corner, as a Laplace prior makes."""
+    sheet, algebra = objective.sheet, objective.sheet.algebra
+    parts = _parts(objective, symbol)
+    corners = [part for part in parts if isinstance(part, Abs) and not by_row(part)]
+    if (
+        len(corners) != 1
+        or algebra.sign(parts[corners[0]]) != -1
+        or not (rate := corners[0].args[0].diff(symbol)).is_number
+    ):
+        return None
+    smooth = Add(*(part * factor for part, factor in parts.items() if part != corners[0]))
+    curvature, others = smooth.diff(symbol, 2), [other for other in objective.remaining if other != symbol]
+    if curvature.has(symbol) or algebra.sign(curvature) != -1 or Add(smooth, parts[corners[0]]).has(*others):
+        return None
+    corner, pull = symbol - corners[0].args[0] / rate, parts[corners[0]] * abs(rate)
+    slopes = (algebra.factored(smooth.diff(symbol) + side * pull) for side in (1, -1))
+    right, left = (roots(algebra, vanishing_part(algebra, s, symbol), symbol)[0].value for s in slopes)
+    right, left = (sheet.lettered(Add(*terms(value))) for value in (right, left))
+    objective.kinks.add(symbol)
+    return Shape(
+        objective,
+        symbol,
+        [
+            (
+                f"{m(objective.name)} is concave, with a corner at {m(related('=', symbol, corner))}. "
+                "This is its slope on either side of the corner.",
+                Equal(
+                    objective.slope(symbol),
+                    sheet.lettered(algebra.tidy(smooth.diff(symbol))) + pull * sympy.sign(symbol - corner),
+                ),
+            )
+        ],
+        "Each side has a root of its own, which counts only if it lies on that side. If neither does, the slope "
+        "jumps across zero at the corner, and the maximum is exactly there.",
+        sympy.Piecewise((right, right > corner), (left, left < corner), (corner, True)),
+    )
+
+
+def wave(objective: Objective, symbol: Symbol) -> Shape | None:
+    """A cos θ + B sin θ."""
+    sheet, algebra = objective.sheet, objective.sheet.algebra
+    parts = _parts(objective, symbol)
+    if parts.keys() != {sympy.cos(symbol), sympy.sin(symbol)} or np.isfinite(sheet.problem.ranges[symbol].low):
+        return None
+    along, across = parts[sympy.cos(symbol)], parts[sympy.sin(symbol)]
+    common = along.as_independent(Total, as_Add=False)[0]
+    along, across = along / common, across / common
+    if algebra.sign(common) != 1 or Add(along, across).has(*objective.remaining):
+        return None
+    direction = sympy.atan2(across, along)
+    height = common * sympy.sqrt(along**2 + across**2) * sympy.cos(symbol - direction)
+    return Shape(
+        objective,
+        symbol,
+        [
+            (
+                f"Expand the cosine of a difference. A sum of a sine and a cosine of {m(symbol)} is one shifted cosine.",
+                Equal(objective.quantity, height, varying=(symbol,)),
+            )
+        ],
+        f"A cosine is highest where its argument is 0{objective.for_each_other(symbol)}.",
+        direction,
+    )

@@ -1,0 +1,68 @@
+"""The samples on which a formula reaches the end of a parameter's range: no successes, or all values equal."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+from sympy import Expr, Symbol
+
+from thetahat.derivation.checking.claims import Approaches
+from thetahat.derivation.nodes import by_row
+from thetahat.derivation.rules.objective import Objective, hat
+from thetahat.derivation.sheet import Sheet
+from thetahat.derivation.world import Value, World
+from thetahat.derivation.writing.notation import related
+from thetahat.derivation.writing.prose import m
+
+
+def extreme_samples(sheet: Sheet) -> Iterator[tuple[str, Callable[[World], World]]]:
+    """Each in words, and as a change to a trial."""
+    problem = sheet.problem
+    response, support = problem.response, problem.law.support
+
+    def all_at(value: Expr, world: World) -> World:
+        return world.where({response: world.column(value)})
+
+    for end in (support.low, support.high):
+        if end.is_finite and support.closed and not end.has(*problem.parameters):
+            yield f"If {m(related('=', response, end))} in every row", partial(all_at, end)
+    centre = problem.law.centre
+    if support.discrete or centre == 0:
+        return
+    if by_row(centre):
+        yield "If the fit is perfect", partial(all_at, centre)
+    elif centre.has(*problem.parameters) and len(problem.parameters) > 1:
+        yield f"If all the {m(response)} are equal", partial(all_at, centre)
+    elif not centre.has(*problem.parameters):
+        yield f"If {m(related('=', response, centre))} in every row", partial(all_at, centre)
+
+
+def state_exceptions(objective: Objective) -> None:
+    sheet = objective.sheet
+    claims = []
+    for words, sample in extreme_samples(sheet):
+        for symbol in sheet.problem.parameters:
+            end = _end_reached(objective, symbol, sample(sheet.scouts[0]))
+            if end is not None and symbol not in objective.clipped:
+                height = partial(_height_along, objective, symbol)
+                claim = Approaches(height, symbol, sheet.problem.ranges[symbol], end, sample, words)
+                claims += [claim] * sheet.plausible(claim)
+    if claims:
+        sheet.add(
+            f"{'These are the exceptions' if len(claims) > 1 else 'This is the exception'} to the argument above. "
+            f"The score then never vanishes, and {m(objective.letter)} keeps rising to the end of the range.",
+            *claims,
+        )
+
+
+def _height_along(objective: Objective, symbol: Symbol, world: World) -> Value:
+    return objective.height(world.at({other: hat(other) for other in objective.unknowns if other != symbol}))
+
+
+def _end_reached(objective: Objective, symbol: Symbol, world: World) -> Expr | None:
+    value = float(np.squeeze(world(hat(symbol))))
+    ends = objective.ends(symbol)
+    if abs(value) > 1e12:  # the sign of 1/0 means nothing
+        infinite = [end for end in ends if end.is_infinite]
+        return infinite[-1 if value > 0 else 0] if infinite else None
+    return next((end for end in ends if end.is_number and abs(value - float(end)) < 1e-12), None)

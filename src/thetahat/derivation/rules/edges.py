@@ -1,0 +1,152 @@
+"""A support that depends on the parameter: the score never vanishes, and the answer is an order statistic."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import sympy
+from sympy import Expr, Symbol
+
+from thetahat.derivation.algebra import Algebra
+from thetahat.derivation.checking.claims import Claim, Equal, Maximum, Signed
+from thetahat.derivation.checking.reference import scan
+from thetahat.derivation.nodes import Largest, Smallest, by_row
+from thetahat.derivation.problem import Problem
+from thetahat.derivation.rules.objective import Objective, hat
+from thetahat.derivation.rules.roots import roots
+from thetahat.derivation.rules.stationary import score_of
+from thetahat.derivation.world import World
+from thetahat.derivation.writing.notation import related
+from thetahat.derivation.writing.prose import each, m
+
+
+@dataclass(frozen=True)
+class Confined(Claim):
+    """Every row is in the support exactly when these bounds hold."""
+
+    problem: Problem
+    symbol: Symbol
+    bounds: tuple[tuple[Expr, ...], ...]  # each an increasing chain, such as (max x, θ)
+
+    def text(self) -> str:
+        return "The likelihood is 0 unless " + each(related("≤", *chain) for chain in self.bounds)
+
+    def holds(self, world: World) -> bool:
+        points = scan(world, self.symbol, self.problem.ranges[self.symbol], 1601)
+        world = world.where({self.symbol: np.concatenate([points, np.full((1, 1, 1), world(self.symbol))])})
+        inside = np.all(self.problem.law.covers(world), axis=-2, keepdims=True)
+        tests = [world(a) <= world(b) for chain in self.bounds for a, b in zip(chain, chain[1:], strict=False)]
+        return bool(np.all(inside == np.all(np.broadcast_arrays(*tests), axis=0)))
+
+
+def _extreme(algebra: Algebra, kind: type, row: Expr) -> Expr:
+    """The largest or smallest over the rows, with shifts and scales brought outside."""
+    shifts, varying = sympy.sift(sympy.Add.make_args(sympy.expand_mul(row)), lambda t: not by_row(t), binary=True)
+    scales, inner = sympy.sift(sympy.Mul.make_args(sympy.Add(*varying)), lambda f: not by_row(f), binary=True)
+    scale = sympy.Mul(*scales)
+    if not (sign := algebra.sign(scale)):
+        return kind(row)
+    kind = kind if sign > 0 else {Largest: Smallest, Smallest: Largest}[kind]
+    return sympy.Add(*shifts) + scale * kind(sympy.Mul(*inner))
+
+
+def _bounds(objective: Objective, symbol: Symbol) -> tuple[Expr | None, Expr | None] | None:
+    """The least and the greatest value of the parameter that keep all the rows in the support."""
+    algebra, problem = objective.sheet.algebra, objective.sheet.problem
+    below, above = [], []
+    for end, side in ((problem.law.support.low, 1), (problem.law.support.high, -1)):
+        if end.has(symbol):
+            found = roots(algebra, end - problem.response, symbol) if not end.has(sympy.Piecewise) else []
+            others = [other for other in objective.remaining if other != symbol]
+            if len(found) != 1 or end.has(*others) or not (slope := algebra.sign(end.diff(symbol))):
+                return None
+            (above if slope * side > 0 else below).append(found[0].value.xreplace(objective.solved))
+    if len(below) == 2 and sum(below) == 0:
+        below = [sympy.Abs(below[0])]
+    least, greatest = (
+        [_extreme(algebra, kind, row) for row in rows] for kind, rows in ((Largest, below), (Smallest, above))
+    )
+    return (sympy.Max(*least) if least else None), (sympy.Min(*greatest) if greatest else None)
+
+
+@dataclass
+class Edge:
+    objective: Objective
+    symbol: Symbol
+    least: Expr | None
+    greatest: Expr | None
+    score: Expr
+    direction: int
+    stands_alone = True
+
+    def carry_out(self) -> None:
+        objective, symbol, sheet = self.objective, self.symbol, self.objective.sheet
+        chain = tuple(part for part in (self.least, symbol, self.greatest) if part is not None)
+        sheet.add(
+            f"The support depends on {m(symbol)}, and a single row outside it has density 0.",
+            Confined(sheet.problem, symbol, (chain,)),
+        )
+        low, high = objective.ends(symbol)
+        slope, name = objective.slope(symbol), m(objective.name)
+        if self.direction == 0:
+            value = (self.least + self.greatest) / 2  # type: ignore[operator]
+            reason = f"{name} is flat, so every value between those bounds is a maximum. We take the midpoint."
+            claim: Claim = Equal(slope, 0)
+        else:
+            value = self.least if self.direction < 0 else self.greatest
+            trend, choice = ("falls", "small") if self.direction < 0 else ("rises", "large")
+            reason = (
+                f"The score never vanishes, so setting it to zero finds nothing. {name} only {trend} as {m(symbol)} "
+                f"grows{objective.for_each_other(symbol)}: take {m(symbol)} as {choice} as the data allow."
+            )
+            claim = Signed(slope, sheet.lettered(self.score), "<" if self.direction < 0 else ">")
+        cut = value
+        for end, side, limit in ((low, 1, sympy.Max), (high, -1, sympy.Min)):
+            if (
+                end.is_finite
+                and (end != 0 or symbol in sheet.problem.priors)
+                and sheet.algebra.sign(side * (value - end)) != 1
+            ):
+                cut = limit(end, cut)
+        if cut != value:
+            objective.clipped.add(symbol)
+            reason += " It must also stay in its own range."
+        definitions = objective.settle(symbol, cut)
+        sheet.add(reason, claim, *definitions[: bool(objective.remaining)])
+
+
+def edge(objective: Objective, symbol: Symbol) -> Edge | None:
+    algebra = objective.sheet.algebra
+    if symbol not in algebra.problem.edges or (bounds := _bounds(objective, symbol)) is None:
+        return None
+    score = algebra.tidy(score_of(objective, symbol))
+    direction = algebra.sign(score)
+    if direction is None or None in {-1: bounds[:1], 0: bounds, 1: bounds[1:]}[direction]:
+        return None
+    return Edge(objective, symbol, *bounds, score, direction)
+
+
+def narrowest_interval(objective: Objective) -> bool:
+    """Two parameters that move both ends together, as a centre and a width do."""
+    sheet, problem = objective.sheet, objective.sheet.problem
+    pair, support = objective.remaining, problem.law.support
+    width = support.high - support.low
+    flat = sheet.algebra.logs_apart(-sympy.log(width)) == objective.row and not by_row(width) and not problem.priors
+    ends = sympy.Matrix([support.low, support.high])
+    if not flat or len(pair) != 2 or (slopes := ends.jacobian(pair)).free_symbols or slopes.det() == 0:
+        return False
+    extremes = sympy.Matrix([Smallest(problem.response), Largest(problem.response)])
+    values = slopes.inv() * (extremes - ends.subs(dict.fromkeys(pair, 0)))
+    if not all(np.isfinite(objective.height(w.at(dict(zip(pair, values, strict=True))))) for w in sheet.scouts):
+        return False
+    sheet.add(
+        "The support depends on the parameters, and a single row outside it has density 0.",
+        Confined(problem, pair[0], ((support.low, extremes[0]), (extremes[1], support.high))),
+    )
+    sheet.add(
+        f"The score never vanishes: {m(objective.name)} only rises as the width {m(width)} shrinks. So take the "
+        "narrowest interval that holds all the rows.",
+        Maximum(objective.height, {s: (hat(s), sheet.algebra.tidy(v)) for s, v in zip(pair, values, strict=True)}),
+    )
+    for symbol, value in zip(pair, values, strict=True):
+        objective.settle(symbol, sheet.algebra.tidy(value))
+    return True

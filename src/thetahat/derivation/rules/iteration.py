@@ -1,0 +1,187 @@
+"""With no closed form: the equations, reduced as far as they go, and Newton's method."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import sympy
+from sympy import Add, Expr, Matrix, Symbol
+
+from thetahat.derivation.algebra import terms
+from thetahat.derivation.checking import reference
+from thetahat.derivation.checking.claims import Define, Equal, Equivalent, OnePeak, Signed
+from thetahat.derivation.nodes import Total, by_row, outermost
+from thetahat.derivation.rules.objective import Objective
+from thetahat.derivation.rules.stationary import is_kinked, negative_curvature, score_of, state_score
+from thetahat.derivation.writing.notation import Math, fill, listed, nabla, show
+from thetahat.derivation.writing.prose import each, m
+from thetahat.symbolic.concavity import global_argument
+
+READABLE = 70  # operations in a formula that is still worth printing
+
+
+def iterate(objective: Objective) -> None:
+    sheet, remaining = objective.sheet, objective.remaining
+    whole = objective.current()
+    if any(is_kinked(whole, symbol) for symbol in remaining):
+        sheet.notes.append(
+            f"No closed form was found for {each(remaining)}. {m(objective.name)} has kinks, so its maximum need "
+            "not be where a derivative vanishes, and is found numerically."
+        )
+        conclude(objective)
+        return
+    scores = _one_equation(objective) if len(remaining) == 1 else _several_equations(objective)
+    concave = len(remaining) == 1 and _concave(objective)
+    conclude(objective, proved=concave)
+    _newton(objective, scores)
+    if free := [symbol for symbol in remaining if symbol in sheet.problem.edges]:
+        sheet.notes.append(f"The support depends on {each(free)}, so the maximum may lie on its edge instead.")
+
+
+def _one_equation(objective: Objective) -> list[Expr]:
+    sheet, algebra, (symbol,) = objective.sheet, objective.sheet.algebra, objective.remaining
+    score = state_score(objective, symbol)
+    left, right = sympy.sift(terms(score), lambda term: term.has(symbol), binary=True)
+    scale = sympy.factor_terms(Add(*left)).as_independent(symbol, as_Add=False)[0]
+    scale = scale * algebra.sign(scale) if algebra.sign(scale) else sympy.S.One
+    if all(term.as_coeff_Mul()[0] < 0 for term in left):
+        scale = -scale
+    sides = [_logs_together(Add(*(term / scale for term in side))) for side in (left, [-term for term in right])]
+    equations = [(objective.slope(symbol), 0), *([(sides[0], sides[1])] if right else [])]
+    sheet.add(
+        f"No rule frees {m(symbol)} from this equation, so we have no closed form for it. "
+        "The estimate is a root, which is found numerically.",
+        Equivalent(tuple(equations), symbol, sheet.problem.ranges[symbol]),
+    )
+    return [score_of(objective, symbol)]
+
+
+def _logs_together(expression: Expr) -> Expr:
+    logs, rest = sympy.sift(
+        Add.make_args(expression), lambda t: isinstance(t, sympy.log) or isinstance(-t, sympy.log), binary=True
+    )
+    if len(logs) < 2:
+        return expression
+    return sympy.log(sympy.Mul(*(t.args[0] if isinstance(t, sympy.log) else 1 / (-t).args[0] for t in logs))) + Add(
+        *rest
+    )
+
+
+def _several_equations(objective: Objective) -> list[Expr]:
+    sheet, remaining = objective.sheet, objective.remaining
+    scores = [score_of(objective, symbol) for symbol in remaining]
+    shown, definitions = _by_shares(objective) or (scores, [])
+    reason = (
+        "The estimates set all of these to zero together. No rule frees any one parameter from them, so we have "
+        "no closed form."
+    )
+    if definitions:
+        reason = (
+            "The slope of the log of a sum is the average of its terms' slopes, weighted by their shares. " + reason
+        )
+    claims = []
+    for symbol, score in zip(remaining, shown, strict=True):
+        score, statistics = (score, []) if definitions else sheet.named(score, remaining, everywhere=True)
+        claims.append(
+            Equal(objective.slope(symbol), score if definitions else sheet.algebra.arranged(score, remaining))
+        )
+        claims += statistics
+    sheet.add(reason, *claims, *definitions)
+    return scores
+
+
+def _by_shares(objective: Objective) -> tuple[list[Expr], list[Define]] | None:
+    """Scores of the log of a sum, as a mixture is, through each term's share of it."""
+    algebra, problem = objective.sheet.algebra, objective.sheet.problem
+    sums = [t for t in Add.make_args(objective.row) if isinstance(t, sympy.log) and t.args[0].is_Add and by_row(t)]
+    if len(sums) != 1 or objective.solved or problem.priors or not all(map(by_row, sums[0].args[0].args)):
+        return None
+    parts = sums[0].args[0].as_ordered_terms()
+    numbers = range(1, len(parts) + 1)
+    heights, shares = ([problem.datum(f"{a}{k}", f"{b}{k}") for k in numbers] for a, b in ("fg", "rs"))
+    logs = [algebra.logs_apart(sympy.log(part)) for part in parts]
+    scores = []
+    for symbol in objective.remaining:
+        weighted = (share * algebra.tidy(log.diff(symbol)) for share, log in zip(shares, logs, strict=True))
+        summands = [*weighted, (objective.row - sums[0]).diff(symbol)]
+        pulled = [sympy.sift(sympy.Mul.make_args(s), by_row, binary=True) for s in summands if s != 0]
+        scores.append(
+            Add(*(sympy.Mul(*out) * (Total(sympy.Mul(*ins)) if ins else problem.size) for ins, out in pulled))
+        )
+    meanings = [*parts, *(height / Add(*heights) for height in heights)]
+    return scores, [Define(symbol, meaning) for symbol, meaning in zip([*heights, *shares], meanings, strict=True)]
+
+
+def _concave(objective: Objective) -> bool:
+    sheet, algebra, (symbol,) = objective.sheet, objective.sheet.algebra, objective.remaining
+    second = negative_curvature(objective, symbol)
+    if second is None:
+        # A function of the parameter alone can be scanned over its whole range.
+        second = algebra.arranged(sheet.lettered(score_of(objective, symbol)).diff(symbol), [symbol])
+        if second.free_symbols - {symbol, sheet.problem.size}:
+            return False
+    claim = Signed(objective.slope(symbol, 2), second, "<", (symbol, sheet.problem.ranges[symbol]))
+    if not sheet.plausible(claim):
+        return False
+    sheet.add(f"So {m(objective.name)} is concave: there is at most one root, and it is the global maximum.", claim)
+    return True
+
+
+def conclude(objective: Objective, proved: bool = False) -> None:
+    """Sets the status of a maximum that has to be found numerically."""
+    sheet, problem = objective.sheet, objective.sheet.problem
+    if not proved and (argument := global_argument(problem.model)):
+        sheet.add(
+            f"This is because {argument}. It takes the maximum to exist, which depends on the sample.",
+            OnePeak(objective.profile_height, objective.remaining, objective.name),
+        )
+        proved = True
+    if any(symbol in objective.solved for symbol in problem.edges):
+        sheet.status = "boundary"
+    elif proved:
+        sheet.status = "global"
+    else:
+        sheet.notes.append(
+            "Nothing here rules out several peaks, so a numerical search should start from several points."
+        )
+
+
+def vector(symbols: Sequence[Symbol]) -> Math:
+    return show(symbols[0]) if len(symbols) == 1 else fill("(@)", r"\left(@\right)", listed(symbols))
+
+
+def _newton(objective: Objective, scores: list[Expr]) -> None:
+    sheet, remaining = objective.sheet, objective.remaining
+    if len(remaining) > 6:
+        return
+    second = Matrix(scores).jacobian(remaining)
+    claims = []
+    if sympy.count_ops(second) < 3 * READABLE:
+        second = second.applyfunc(lambda entry: _readable(objective, entry))
+    if len(remaining) == 1:
+        label = fill(
+            "@ − @/@", r"@ - \frac{@}{@}", remaining[0], *(objective.slope(remaining[0], k).label for k in (1, 2))
+        )
+        shown = Equal(objective.slope(remaining[0], 2), second[0])
+        reason = "Newton's method: step to the top of the parabola with this slope and curvature, and repeat."
+        repeated = any(step.claim.startswith(objective.slope(remaining[0], 2).label.text) for step in sheet.steps)
+    else:
+        matrix = sheet.problem.symbol("H", "J")
+        label = fill("@ − @⁻¹∇@", r"@ - @^{-1} \nabla @", vector(remaining), matrix, objective.name)
+        shown = Equal(reference.hessian(objective.quantity, remaining, show(matrix)), sympy.ImmutableMatrix(second))
+        reason = (
+            f"Newton's method, where {m(nabla(objective.name))} holds the scores and {m(matrix)} their "
+            "derivatives: step to the top of the matching quadratic, and repeat."
+        )
+        repeated = False
+    if sympy.count_ops(second) <= READABLE and not repeated:
+        claims.append(shown)
+    start, slopes, bends = (sympy.ImmutableMatrix(entries) for entries in (remaining, scores, second))
+    update = reference.Quantity(label, lambda world: world(start) - np.linalg.solve(world(bends), world(slopes)))
+    target = reference.newton_step(objective.quantity, remaining, vector(remaining))
+    sheet.add(reason, Equal(target, update, sign="←"), *claims)
+
+
+def _readable(objective: Objective, entry: Expr) -> Expr:
+    algebra = objective.sheet.algebra
+    entry = entry.xreplace({t: algebra.summed(algebra.tidy(t.args[0])) for t in outermost(entry, Total)})
+    return algebra.tidy(objective.sheet.lettered(entry))

@@ -1,0 +1,95 @@
+"""The first steps: the log-likelihood in its statistics, and Bayes' rule for priors on plain parameters."""
+
+from dataclasses import replace
+
+import sympy
+from sympy import Add, Expr, Symbol
+
+from thetahat.derivation.algebra import collected, terms
+from thetahat.derivation.checking import reference
+from thetahat.derivation.checking.claims import Define, Equal
+from thetahat.derivation.nodes import Datum, Total, by_row, outermost
+from thetahat.derivation.rules.objective import Objective
+from thetahat.derivation.sheet import Sheet
+from thetahat.derivation.writing.notation import fill, show
+from thetahat.derivation.writing.prose import each, m
+
+INDEPENDENT = "The rows are independent, so their log-{} add."
+
+
+def start(sheet: Sheet, row: Expr, definitions: list[Define]) -> Objective:
+    """`definitions` are of the symbols in `row` that stand for a function of the unknowns."""
+    problem, algebra = sheet.problem, sheet.algebra
+    unknowns = [*(block.coefficients for block in problem.blocks), *problem.parameters]
+    objective = Objective(sheet, row, algebra.summed(row), reference.loglik(problem, unknowns), unknowns)
+    reason = INDEPENDENT.format("probabilities" if problem.law.support.discrete else "densities")
+    if definitions:
+        objective.expression = _under_one_sum(sheet, row, [definition.symbol for definition in definitions])
+        sheet.add(reason, Equal(objective.truth, objective.expression), *definitions)
+        return objective
+    expression, statistics = objective.written(
+        objective.current(*unknowns) if len(unknowns) == 1 else objective.current()
+    )
+    if problem.edges:
+        reason += " This is for values of the parameters that leave every row inside the support."
+    else:
+        reason += _sufficiency(objective)
+    sheet.add(reason, Equal(objective.truth, expression), *statistics)
+    return objective
+
+
+def _under_one_sum(sheet: Sheet, row: Expr, varying: list[Symbol]) -> Expr:
+    """The terms in which a parameter differs from row to row stay together."""
+    algebra = sheet.algebra
+    inside, outside = sympy.sift(terms(row), lambda term: term.has(*varying), binary=True)
+    groups = collected(inside, by_row)
+    together = algebra.summed(Add(*inside)) if len(groups) == 1 else Total(algebra.arranged(Add(*inside), varying))
+    return together + algebra.arranged(algebra.summed(Add(*outside)), sheet.problem.parameters)
+
+
+def _sufficiency(objective: Objective) -> str:
+    sheet, unknowns = objective.sheet, objective.unknowns
+    opened = Add(*(term for term in terms(objective.current(*unknowns)) if term.has(*unknowns)))
+    totals = [total for total in outermost(opened, Total) if sheet.problem.is_random(total)]
+    if not totals or len(totals) > 4 or any(total.has(*unknowns) for total in totals):
+        return ""
+    statistics = [sheet.lettered(total) for total in totals]
+    lead = (
+        " With the squares multiplied out,"
+        if any(map(sheet.problem.is_random, outermost(sympy.Tuple(*statistics), Total)))
+        else ""
+    )
+    subject = f"{each(unknowns)} meet{'s' * (len(unknowns) == 1)}"
+    verdict = "is a sufficient statistic" if len(totals) == 1 else "are sufficient statistics"
+    return f"{lead} {subject} the responses only through {each(statistics)}, which {verdict}."
+
+
+def add_priors(objective: Objective) -> None:
+    sheet = objective.sheet
+    problem, unknowns = sheet.problem, objective.unknowns
+    densities = {symbol: problem.prior_density(prior, symbol) for symbol, prior in problem.priors.items()}
+    parts = [t for s, density in densities.items() for t in terms(sheet.algebra.logs_apart(density)) if t.has(s)]
+    likelihood, prior = objective.truth, Add(*densities.values())
+    assert likelihood.exact is not None
+    objective.letter = show(problem.symbol("h", "g", "f"))
+    objective.expression += Add(*parts)
+    # The prior's constant is left out of the brute-force side too, where it would only be subtracted again.
+    constant = sheet.algebra.logs_apart(prior) - Add(*parts)
+    objective.truth = reference.quantity(likelihood.exact + prior - constant)
+    objective.truth = objective.truth.called(reference.call(objective.letter, unknowns))
+    rowwise = any(isinstance(symbol, Datum) for symbol in objective.row.free_symbols & problem.glossary.keys())
+    expression, statistics = (
+        (objective.expression, [])
+        if rowwise
+        else objective.written(objective.current(*unknowns) if len(unknowns) == 1 else objective.current())
+    )
+    posterior = replace(
+        reference.quantity(likelihood.exact + prior), label=fill("log posterior", r"\log \text{posterior}")
+    )
+    sheet.add(
+        "By Bayes' rule the posterior is the likelihood times the prior, over a constant. So add the log of the "
+        f"prior to {m(reference.ELL)}; the estimate is then the mode of the posterior.",
+        Equal(posterior, objective.truth, varying=tuple(unknowns)),
+        Equal(objective.truth, expression),
+        *statistics,
+    )

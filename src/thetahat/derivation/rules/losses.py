@@ -1,0 +1,108 @@
+"""A family's argument that follows a curve through the covariates, and the loss that the likelihood puts on it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import sympy
+from sympy import Add, Expr, Mul, Symbol, log
+
+from thetahat.derivation.algebra import collected, is_zero, terms
+from thetahat.derivation.checking.claims import Define, Equal
+from thetahat.derivation.nodes import Datum, Total, by_row, outermost
+from thetahat.derivation.rules.objective import Objective
+from thetahat.derivation.sheet import Sheet
+from thetahat.derivation.writing.prose import each, m
+
+
+@dataclass(frozen=True)
+class Curve:
+    slot: Symbol  # the family's own symbol for the argument
+    value: Datum
+    argument: Expr
+    unknowns: tuple[Symbol, ...]  # which no other argument holds
+    row: Expr  # the log-density, in terms of `value`
+
+
+class Squares(NamedTuple):
+    """A log-density of -scale · weight · (target - value)², and terms without the value."""
+
+    scale: Expr
+    weight: Expr
+    target: Expr
+
+
+def find_curve(sheet: Sheet) -> Curve | None:
+    problem = sheet.problem
+    model = problem.model
+    if model.family.own or problem.edges:
+        return None
+    unknowns = [*(block.coefficients for block in problem.blocks), *problem.parameters]
+    arguments = {slot: problem.restated(argument) for slot, argument in model.likelihood.arguments.items()}
+    held = {slot: [u for u in unknowns if problem.unfolded(argument).has(u)] for slot, argument in arguments.items()}
+    for slot, argument in arguments.items():
+        elsewhere = {unknown for other in arguments if other != slot for unknown in held[other]}
+        if by_row(argument) and held[slot] and not elsewhere.intersection(held[slot]):
+            value = argument
+            if not isinstance(argument, Datum):
+                names = [name for name, meaning in model.definitions.items() if problem.restated(meaning) == argument]
+                value = problem.datum(*names[:1], slot.name, "f")
+                problem.glossary[value], problem.ranges[value] = argument, model.family.parameters[slot]
+            density = model.family.logdensity.xreplace({**model.likelihood.arguments, slot: value})
+            return Curve(slot, value, argument, tuple(held[slot]), sheet.algebra.logs_apart(problem.restated(density)))
+    return None
+
+
+def is_entangled(sheet: Sheet, curve: Curve, row: Expr) -> bool:
+    """Whether the curve's parameters cannot be brought out of the sums."""
+    whole = sheet.algebra.separated(sheet.algebra.summed(row), *curve.unknowns)
+    return any(total.has(*curve.unknowns) for total in outermost(whole, Total))
+
+
+def squares(sheet: Sheet, curve: Curve) -> Squares | None:
+    algebra, problem, value = sheet.algebra, sheet.problem, curve.value
+    if curve.row.has(sympy.Abs, sympy.Piecewise):
+        return None
+    bend = algebra.factored(-curve.row.diff(value, 2))
+    if bend == 0 or bend.has(value):
+        return None
+    target = algebra.factored(value + curve.row.diff(value) / bend)
+    weight, scale = (Mul(*factors) for factors in sympy.sift(Mul.make_args(bend / 2), by_row, binary=True))
+    unknowns = [*problem.parameters, *(block.coefficients for block in problem.blocks)]
+    return None if problem.unfolded(weight * target).has(*unknowns) else Squares(scale, weight, target)
+
+
+def name_loss(objective: Objective, curve: Curve, value: Expr) -> None:
+    """If maximising the likelihood is minimising a loss that has a name, says so. `value` is how to write the curve."""
+    sheet, size = objective.sheet, objective.sheet.problem.size
+    parts = collected(terms(curve.row), lambda factor: factor.has(curve.value))
+    parts.pop(sympy.S.One, None)
+    subject = each(curve.unknowns)
+    if form := squares(sheet, curve):
+        summand, factor, wishes = form.weight * (form.target - curve.value) ** 2, form.scale, ("RSS", "SSE")
+        reason = (
+            f"Only the sum of squares holds {subject}. So maximum likelihood is {'weighted ' * (form.weight != 1)}"
+            "least squares, whatever the form of the mean."
+        )
+    elif len(parts) == 1 and isinstance(distance := next(iter(parts)), sympy.Abs) and not by_row(parts[distance]):
+        summand, factor, wishes = distance, -parts[distance], ("SAD", "A")
+        reason = f"Only this sum holds {subject}. So maximum likelihood is least absolute deviations."
+    elif parts.keys() == {log(curve.value), log(1 - curve.value)} and _is_binary(sheet, Add(*parts.values())):
+        loss = sheet.problem.symbol("L", "CE")
+        mean = -Total(Add(*(part * factor for part, factor in parts.items()))).xreplace({curve.value: value}) / size
+        constant = not is_zero(curve.row - Add(*(part * factor for part, factor in parts.items())))
+        sheet.add(
+            f"{m(loss)} is the binary cross-entropy, or log loss. Maximising the likelihood is minimising it.",
+            Equal(objective.truth, -size * loss, varying=curve.unknowns * constant),
+            Define(loss, mean),
+        )
+        return
+    else:
+        return
+    total = Total(summand.xreplace({curve.value: value}))
+    # A letter hides the parameters inside the sum, so later rules may use it only if those are hidden already.
+    named = sheet.letter(total, *wishes) if value == curve.value else Define(sheet.problem.symbol(*wishes), total)
+    sheet.add(reason, Equal(objective.truth, -factor * named.symbol, varying=curve.unknowns), named)
+
+
+def _is_binary(sheet: Sheet, trials: Expr) -> bool:
+    return not sympy.expand(trials).has(sheet.problem.response)

@@ -1,0 +1,197 @@
+"""Expectations over one row, from general facts and with no symbolic integration."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+import mpmath
+import sympy
+from sympy import Add, Dummy, Expr, Mul, Symbol
+
+from thetahat.derivation.algebra import Algebra, collected, is_zero, terms
+from thetahat.derivation.nodes import by_row
+from thetahat.derivation.problem import written_out
+from thetahat.derivation.rules.roots import roots
+
+
+class GammaLaw(NamedTuple):
+    """A function of one row that has a Gamma distribution."""
+
+    variable: Expr
+    shape: Expr
+    rate: Expr
+
+
+class Moments:
+    def __init__(self, algebra: Algebra, row: Expr, stand_ins: Mapping[Symbol, Expr] | None = None) -> None:
+        """`stand_ins` are the symbols that `row` has for some of the family's arguments."""
+        self.arguments = {**algebra.problem.model.likelihood.arguments, **(stand_ins or {})}
+        self.algebra, self.row, self.problem = algebra, row, algebra.problem
+        self.response = self.problem.response
+
+    def __call__(self, expression: Expr) -> Expr | None:
+        """The expectation, or None if no rule finds it."""
+        if not expression.has(self.response):
+            return expression
+        for rule in (self._by_listing, self._by_identities, self._by_gamma_integral, self._by_standardising):
+            if (value := rule(expression)) is not None:
+                return self.algebra.factored(value)
+        return None
+
+    def facts(self, row: Expr, symbols: list[Symbol]) -> dict[Expr, Expr]:
+        """The means that the information rests on, if they are few and plain."""
+        curvatures = [row.diff(a, b) for a in symbols for b in symbols if not row.has(sympy.Abs)]
+        groups = [collected(terms(c), lambda factor: factor.has(self.response)) for c in curvatures]
+        parts = sorted({part for group in groups for part in group} - {sympy.S.One}, key=sympy.default_sort_key)
+        if len(parts) > 3 or any(sympy.count_ops(part) > 5 for part in parts):
+            return {}
+        means = {part: self(part) for part in parts}
+        return {} if None in means.values() else means
+
+    def _split(self, expression: Expr) -> dict[Expr, Expr]:
+        def random(part: Expr) -> bool:
+            return bool(part.has(self.response))
+
+        return collected(terms(expression, random), random)
+
+    def _by_listing(self, expression: Expr) -> Expr | None:
+        support = self.problem.law.support
+        if not (
+            support.discrete and support.low.is_Integer and support.high.is_Integer and support.high - support.low < 12
+        ):
+            return None
+        values = [{self.response: sympy.Integer(k)} for k in range(support.low, support.high + 1)]
+        return Add(*(self.algebra.logs_apart(sympy.exp(self.row.subs(at))) * expression.subs(at) for at in values))
+
+    def _by_identities(self, expression: Expr) -> Expr | None:
+        parts = self._split(expression)
+        return (
+            Add(*(self._known[part] * c for part, c in parts.items())) if parts.keys() <= self._known.keys() else None
+        )
+
+    @cached_property
+    def _known(self) -> dict[Expr, Expr]:
+        """What follows from the score having mean zero, in each of the family's own parameters."""
+        problem, family, identities = self.problem, self.problem.model.family, []
+        if family.mean is not None and not family.mean.has(sympy.nan, sympy.Piecewise):
+            identities.append(self.response - problem.restated(family.mean.xreplace(self.arguments)))
+        density = written_out(family.logdensity)
+        for slot, bounds in family.parameters.items():
+            if bounds.kind != "count" and not sympy.Tuple(family.support.low, family.support.high).has(slot):
+                identities.append(problem.restated(density.diff(slot).xreplace(self.arguments)))
+        simple = [e for e in identities if sympy.count_ops(e) < 120 and not e.has(sympy.Piecewise)]
+        equations = [parts for e in simple if 0 < len(parts := self._split(self.algebra.logs_apart(e))) <= 4]
+        known = {sympy.S.One: sympy.S.One}
+        for _ in equations:  # by elimination: each pass takes out one unknown
+            equations.sort(key=lambda parts: len(parts.keys() - known.keys()) or 99)
+            pivot = next(iter(sorted(equations[0].keys() - known.keys(), key=sympy.default_sort_key)), None)
+            if pivot is None:
+                break
+            if len(equations[0].keys() - known.keys()) == 1:
+                rest = Add(*(known[part] * c for part, c in equations[0].items() if part != pivot))
+                known[pivot] = self.algebra.factored(-rest / equations[0][pivot])
+            else:
+                known |= self._solved_together(equations[:2], known)
+        return known
+
+    def _solved_together(self, pair: list[dict[Expr, Expr]], known: dict[Expr, Expr]) -> dict[Expr, Expr]:
+        unknowns = sorted({part for parts in pair for part in parts} - known.keys(), key=sympy.default_sort_key)
+        if len(pair) != 2 or len(unknowns) != 2:
+            return {}
+        matrix = sympy.Matrix([[parts.get(unknown, 0) for unknown in unknowns] for parts in pair])
+        sides = sympy.Matrix([-Add(*(known[p] * c for p, c in parts.items() if p in known)) for parts in pair])
+        determinant = matrix[0, 0] * matrix[1, 1] - matrix[0, 1] * matrix[1, 0]
+        if is_zero(determinant):
+            return {}
+        return dict(zip(unknowns, map(self.algebra.factored, matrix.adjugate() * sides / determinant), strict=True))
+
+    def gamma_law(self, symbol: Symbol) -> GammaLaw | None:
+        """If the parameter enters as α log β - β t, then t has the moment generating function of a Gamma."""
+        algebra, response = self.algebra, self.response
+        parts = terms(self.row, lambda part: part.has(symbol) and part.has(response))
+        mixed, plain = sympy.sift(parts, lambda part: part.has(response), binary=True)
+        groups = collected(mixed, lambda factor: factor.has(symbol))
+        groups.pop(sympy.S.One, None)
+        if len(groups) != 1 or symbol in self.problem.edges or self.problem.law.support.discrete:
+            return None
+        ((natural, statistic),) = groups.items()
+        if natural.has(response) or by_row(natural):
+            return None
+
+        def along(expression: Expr) -> Expr:
+            return algebra.factored(expression.diff(symbol) / natural.diff(symbol))
+
+        mean = -along(Add(*plain))
+        variance = along(mean)
+        if (skew := along(variance)) == 0:
+            return None
+        rate = algebra.factored(2 * variance / skew)
+        shape = algebra.factored(variance * rate**2)
+        if shape.has(symbol) or by_row(shape) or by_row(rate):
+            return None
+        variable = sympy.factor_terms(statistic - algebra.factored(mean - shape / rate))
+        inner, outer = sympy.sift(Mul.make_args(variable), by_row, binary=True)
+        variable, rate = Mul(*inner), algebra.factored(rate * Mul(*outer))
+        sign = algebra.sign(rate)
+        return GammaLaw(sign * variable, shape, algebra.factored(sign * rate)) if sign else None
+
+    def _by_gamma_integral(self, expression: Expr) -> Expr | None:
+        """E[uᵃ logᵐu] for a standard Gamma variable u is a derivative of Γ."""
+        algebra, u, s = self.algebra, Dummy(positive=True), Dummy(positive=True)
+        for symbol in self.problem.parameters:
+            law = self.gamma_law(symbol)
+            found = roots(algebra, law.variable * law.rate - u, self.response) if law else []
+            if law and len(found) == 1:
+                changed = algebra.logs_apart(expression.xreplace({self.response: algebra.logs_apart(found[0].value)}))
+                total = sympy.S.Zero
+                for part, factor in collected(terms(changed, lambda e: e.has(u)), lambda f: f.has(u)).items():
+                    logs, power = _powers(part, u)
+                    order = sympy.degree(logs, sympy.log(u)) if logs != 1 and logs.is_polynomial(sympy.log(u)) else 0
+                    if logs != sympy.log(u) ** order or power.has(u):
+                        break
+                    moment = sympy.gamma(s).diff(s, order) / sympy.gamma(law.shape)
+                    total += factor * moment.subs(s, law.shape + power)
+                else:
+                    return total
+        return None
+
+    def _by_standardising(self, expression: Expr) -> Expr | None:
+        """For a location and a scale, what is left is a pure number: integrate it, and recognise the digits."""
+        standard = self._standard
+        if standard is None:
+            return None
+        z, change, density = standard
+        changed = self.algebra.factored(self.algebra.logs_apart(expression.xreplace({self.response: change})))
+        factor, pure = changed.as_independent(z, as_Add=False)
+        if pure.free_symbols - {z}:
+            return None
+        integrand = sympy.lambdify(z, pure * density, "mpmath")  # our own symbol, and no name of the user's
+        with mpmath.workdps(25):
+            number = mpmath.quad(integrand, [-mpmath.inf, -1, 0, 1, mpmath.inf])
+            if abs(number) < 1e-18:
+                return sympy.S.Zero
+            relation = mpmath.pslq([number, 1, mpmath.pi**2], tol=1e-18, maxcoeff=10**4, maxsteps=10**4)
+        return -factor * (relation[1] + relation[2] * sympy.pi**2) / relation[0] if relation and relation[0] else None
+
+    @cached_property
+    def _standard(self) -> tuple[Symbol, Expr, Expr] | None:
+        """z, the response in terms of it, and its density, if that holds no other symbol."""
+        problem, z = self.problem, Dummy("z", real=True)
+        support, arguments = problem.law.support, problem.law.arguments
+        if support.low.is_finite or support.high.is_finite or self.row.has(sympy.Abs, sympy.Piecewise):
+            return None
+        locations = [*(a for a, bounds in arguments.items() if not bounds.bounded), sympy.S.Zero]
+        for location in locations:
+            for scale in [*(a for a in arguments if self.algebra.sign(a) == 1), sympy.S.One]:
+                change = location + scale * z
+                moved = self.row.xreplace({self.response: change}) + sympy.log(scale)
+                row = Add(*terms(self.algebra.logs_apart(moved)))
+                if row.free_symbols == {z} and sympy.count_ops(row) < 30:
+                    return z, change, sympy.exp(row)
+        return None
+
+
+def _powers(part: Expr, u: Symbol) -> tuple[Expr, Expr]:
+    """The part as (its logarithms, the power of u)."""
+    powers, logs = sympy.sift(Mul.make_args(part), lambda factor: factor.as_base_exp()[0] == u, binary=True)
+    return Mul(*logs), Add(*(factor.as_base_exp()[1] for factor in powers))

@@ -1,0 +1,126 @@
+"""The function to be maximised, as it stands after some parameters have been solved for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import sympy
+from sympy import Expr, Symbol
+
+from thetahat.derivation.algebra import shortest
+from thetahat.derivation.checking import reference
+from thetahat.derivation.checking.claims import Define, Equal
+from thetahat.derivation.checking.reference import Quantity
+from thetahat.derivation.nodes import Estimate, Total, outermost
+from thetahat.derivation.sheet import Sheet
+from thetahat.derivation.signs import exact
+from thetahat.derivation.world import Value, World
+from thetahat.derivation.writing.notation import Math, fill, partial
+from thetahat.derivation.writing.prose import each, m
+
+
+def hat(symbol: Symbol) -> Estimate:
+    return Estimate(symbol.name, real=True)
+
+
+@dataclass
+class Objective:
+    sheet: Sheet
+    row: Expr  # one row's log-density, tidied
+    expression: Expr  # the whole, over sums
+    truth: Quantity  # the whole by brute force, for the checks
+    unknowns: list[Symbol]
+    letter: Math = reference.ELL
+    solved: dict[Symbol, Expr] = field(default_factory=dict)  # an estimate, or a formula in the remaining unknowns
+    clipped: set[Symbol] = field(default_factory=set)  # estimates that the end of a range can cut off
+    kinks: set[Symbol] = field(default_factory=set)
+
+    @property
+    def remaining(self) -> list[Symbol]:
+        return [symbol for symbol in self.unknowns if symbol not in self.solved]
+
+    @property
+    def name(self) -> Math:
+        return fill("@ₚ", "@_{p}", self.letter) if self.solved else self.letter
+
+    @property
+    def quantity(self) -> Quantity:
+        return reference.at(self.truth, self.solved, reference.call(self.name, self.remaining))
+
+    def slope(self, symbol: Symbol, order: int = 1) -> Quantity:
+        if len(self.remaining) == 1:
+            label = fill(f"@{'′″'[order - 1]}(@)", "@" + "'" * order + "(@)", self.name, symbol)
+        else:
+            label = partial(self.name, symbol, order)
+        return reference.slope(self.quantity, symbol, label, self.sheet.problem.ranges[symbol], order)
+
+    def ends(self, symbol: Symbol) -> tuple[Expr, Expr]:
+        """Of the parameter's range, which a prior's support may narrow."""
+        problem = self.sheet.problem
+        low, high = exact(problem.ranges[symbol].low), exact(problem.ranges[symbol].high)
+        if prior := problem.priors.get(symbol):
+            support = prior.distribution.family.support.substituted(prior.distribution.arguments)
+            low, high = sympy.Max(low, support.low), sympy.Min(high, support.high)
+        return low, high
+
+    def height(self, world: World) -> Value:
+        """By brute force, and -inf wherever the model rules out the parameters or the sample."""
+        problem = self.sheet.problem
+        rows = problem.law.admits(world) & problem.law.covers(world) if problem.edges else problem.law.admits(world)
+        allowed = np.all(rows & np.ones((world.rows, 1), bool), axis=-2, keepdims=True)
+        for symbol in problem.parameters:
+            low, high = map(world, self.ends(symbol))
+            allowed = allowed & (low <= world(symbol)) & (world(symbol) <= high)
+        return np.where(allowed, self.truth.value(world), -np.inf)
+
+    def profile_height(self, world: World) -> Value:
+        return self.height(world.at(self.solved))
+
+    def current(self, *opened: Symbol) -> Expr:
+        """With the solved parameters put in, and these ones brought out of the sums where they can be."""
+        algebra = self.sheet.algebra
+        expression = self.expression.xreplace(self.solved)
+        if any(not isinstance(value, Estimate) for value in self.solved.values()):
+            expression = algebra.separated(expression, *self.remaining)
+            expression = algebra.logs_apart(expression)
+        return algebra.separated(expression, *opened) if opened else expression
+
+    def written(self, expression: Expr, naming: bool = True) -> tuple[Expr, list[Define]]:
+        """Grouped for reading, with letters for its statistics."""
+        sheet = self.sheet
+        forms = [expression]
+        if bare := [s for s in outermost(expression, Total, Estimate) if isinstance(s, Estimate)]:
+            masks = {total: sympy.Dummy() for total in outermost(expression, Total)}
+            put_in = expression.xreplace({**masks, **{s: sheet.spelt_out(sheet.problem.glossary[s]) for s in bare}})
+            forms.append(put_in.xreplace({mask: total for total, mask in masks.items()}))
+        arranged = (sheet.algebra.arranged(sheet.spelt_out(form), self.remaining) for form in forms)
+        best = shortest(*arranged)
+        return sheet.named(best, self.remaining) if naming else (best, [])
+
+    def settle(self, symbol: Symbol, value: Expr) -> list[Define]:
+        """Records where the objective peaks in one parameter, and defines the estimates that this completes."""
+        self.solved[symbol] = value
+        remaining, definitions = self.remaining, []
+        for other in reversed(self.solved):
+            if self.solved[other] != hat(other):
+                formula = self.solved[other].xreplace({s: v for s, v in self.solved.items() if s != other})
+                self.solved[other] = formula
+                if not formula.has(*remaining):
+                    self.sheet.problem.glossary[hat(other)] = formula
+                    self.solved[other] = hat(other)
+                    definitions.append(Define(hat(other), formula))
+        return definitions
+
+    def show_profile(self, last: Sequence[Symbol]) -> None:
+        remaining = self.remaining
+        expression, definitions = self.written(self.current(*remaining) if len(remaining) == 1 else self.current())
+        self.sheet.add(
+            f"Put in the best {each(last)}. What is left, the profile, is a function of {each(remaining)} "
+            f"alone, and its maximum is the maximum of {m(self.letter)}.",
+            Equal(self.quantity, expression),
+            *definitions,
+        )
+
+    def for_each_other(self, symbol: Symbol) -> str:
+        others = [other for other in self.remaining if other != symbol]
+        return f", whatever {each(others)} may be" if others else ""

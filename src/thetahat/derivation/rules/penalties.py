@@ -1,0 +1,137 @@
+"""A prior on coefficients: Bayes' rule turns it into a penalty, of which the ridge and the lasso have names."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import sympy
+from sympy import Add, Expr, Symbol
+
+from thetahat.derivation.algebra import collected, terms
+from thetahat.derivation.checking import reference
+from thetahat.derivation.checking.claims import Define, Equal, Maximum
+from thetahat.derivation.checking.reference import Quantity
+from thetahat.derivation.nodes import AbsoluteNorm, Datum, Product, SquaredNorm, Total, Transposed
+from thetahat.derivation.problem import Block
+from thetahat.derivation.rules.losses import Squares
+from thetahat.derivation.rules.objective import Objective, hat
+from thetahat.derivation.trials import COLUMNS
+from thetahat.derivation.world import Value, World
+from thetahat.derivation.writing.notation import fill, related, show
+from thetahat.derivation.writing.prose import m
+
+
+@dataclass(frozen=True)
+class Penalty:
+    kind: Literal["ridge", "lasso"]
+    factor: Expr  # of the norm, in the log-prior
+    centre: Expr
+    distance: Expr  # from the centre, of the coefficients that have the prior
+    strength: Symbol  # λ
+
+
+def add_penalty(objective: Objective, block: Block, form: Squares | None) -> Penalty | None:
+    """None if the prior is neither a square nor an absolute value."""
+    sheet, problem, algebra = objective.sheet, objective.sheet.problem, objective.sheet.algebra
+    one, w = sympy.Dummy(real=True), block.coefficients
+    density = problem.prior_density(block.priors[0], one)
+    parts = collected(terms(algebra.logs_apart(density)), lambda factor: factor.has(one))
+    parts.pop(sympy.S.One, None)
+    if len(block.priors) != 1 or len(parts) != 1:
+        return None
+    ((part, factor),) = parts.items()
+    inner, power = (part.args[0], 1) if isinstance(part, sympy.Abs) else part.as_base_exp()
+    if not (isinstance(part, sympy.Abs) or power == 2) or not (slope := inner.diff(one)).is_number:
+        return None
+    factor, centre = -factor * abs(slope) ** power, sympy.expand_mul(one - inner / slope)
+    distance = Product(block.mask, w - centre) if block.partly_penalised else w - centre
+    norm = SquaredNorm(distance) if power == 2 else AbsoluteNorm(distance)
+    penalty = Penalty("ridge" if power == 2 else "lasso", factor, centre, distance, problem.symbol("lambda", "kappa"))
+
+    likelihood, letter = objective.truth, objective.letter
+
+    def posterior(world: World) -> Value:
+        """Less the prior's constant."""
+        each_prior = world.at({one: w})(density) - world.at({one: centre})(density)
+        return likelihood.value(world) + np.sum(world(block.mask) @ each_prior, axis=(-2, -1), keepdims=True)
+
+    objective.letter = show(problem.symbol("h", "g", "f"))
+    objective.truth = Quantity(reference.call(objective.letter, objective.unknowns), posterior)
+    objective.expression -= factor * norm
+    reason = (
+        "By Bayes' rule the posterior is the likelihood times the prior, over a constant. The coefficients are "
+        f"independent under the prior, so their log-densities add. Call the log-posterior {m(objective.letter)}."
+    )
+    if block.partly_penalised:
+        reason += (
+            f" {m(block.mask)} is diagonal, with a 1 for each coefficient that has the prior and a 0 for the others."
+        )
+    penalised = Quantity(
+        fill("@ − @", "@ - @", likelihood.label, factor * norm), lambda at: likelihood.value(at) - at(factor * norm)
+    )
+    sheet.add(reason, Equal(objective.truth, penalised))
+
+    size, strength = problem.size, penalty.strength
+    if form:
+        scale, loss = 1 / (size * form.scale), reference.quantity(sheet.lettered(_squared_error(block, form)) / size)
+        words = "the mean squared error"
+    else:
+        scale, words = 1 / size, "the mean loss"
+        loss = Quantity(fill("−@/@", r"-\frac{@}{@}", letter, size), lambda at: -likelihood.value(at) / at(size))
+    scaled = Quantity(fill("−(@) @", r"-@\,@", scale, objective.letter), lambda at: -at(scale) * posterior(at))
+    total = Quantity(
+        fill("@ + @", "@ + @", loss.label, strength * norm), lambda at: loss.value(at) + at(strength * norm)
+    )
+    sheet.add(
+        f"Multiply by a negative constant, which turns the maximum into a minimum. This is {words} with the "
+        f"{penalty.kind} penalty: the narrower the prior or the smaller the sample, the larger {m(strength)}.",
+        Equal(scaled, total, varying=(w,)),
+        Define(strength, algebra.factored(scale * factor)),
+    )
+    sheet.penalty = problem.glossary[strength]
+    return penalty
+
+
+def _squared_error(block: Block, form: Squares) -> Expr:
+    return Total(form.weight * (form.target - block.value) ** 2)
+
+
+def state_soft_threshold(objective: Objective, block: Block, form: Squares, penalty: Penalty) -> None:
+    """The lasso in one coefficient at a time."""
+    sheet, problem = objective.sheet, objective.sheet.problem
+    w, size, strength = block.coefficients, problem.size, penalty.strength
+    index = problem.names.fresh("j", "k", "m")
+    unit = sympy.Dummy()
+    entry, column = Symbol(f"{w.name}_{index}", real=True), Datum(f"{block.row.name}{index}", real=True)
+    problem.glossary |= {
+        unit: sympy.ImmutableMatrix([0] * (COLUMNS - 1) + [1]),
+        entry: Product(Transposed(unit), w),
+        column: Product(block.design, unit),
+    }
+    residual, pull, spread = problem.datum("r", "u"), problem.symbol("rho", "c"), problem.symbol("s", "q")
+
+    def height(world: World) -> Value:
+        moved = world(w) + world(unit) * (world(entry) - world(problem.glossary[entry]))
+        return objective.height(world.where({w: moved}))
+
+    slope = reference.slope(
+        Quantity(objective.truth.label, height),
+        entry,
+        fill("∂@/∂@", r"\frac{\partial @}{\partial @}", objective.letter, entry),
+    )
+    offset = entry - penalty.centre
+    sheet.add(
+        f"Take one coefficient that has the prior, and hold the others still. {m(residual)} is what they leave "
+        f"unexplained. The absolute value has no derivative at {m(related('=', entry, penalty.centre))}, where the slope jumps.",
+        Equal(slope, size * form.scale * (pull - spread * offset - strength * sympy.sign(offset))),
+        Define(residual, Add(form.target, -block.value, column * offset)),
+        Define(pull, 2 * Total(form.weight * column * residual) / size),
+        Define(spread, 2 * Total(form.weight * column**2) / size),
+    )
+    shrunk = penalty.centre + sympy.sign(pull) * sympy.Max(sympy.Abs(pull) - strength, 0) / spread
+    sheet.add(
+        f"If {m(related('≤', sympy.Abs(pull), strength))}, the slope jumps across zero at the corner, and the best value "
+        f"is exactly {m(penalty.centre)}. That is why the lasso drops terms, which a ridge never does. Each {m(pull)} "
+        "depends on the other coefficients, so there is no closed form: coordinate descent repeats this update.",
+        Maximum(height, {entry: (hat(entry), shrunk)}),
+    )

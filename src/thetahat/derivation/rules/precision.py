@@ -1,0 +1,157 @@
+"""Fisher information, the variance that it gives, and Cox and Snell's first-order bias."""
+
+import itertools
+from dataclasses import dataclass
+
+import sympy
+from sympy import Expr, ImmutableMatrix, Matrix, Symbol
+
+from thetahat.derivation.checking import reference
+from thetahat.derivation.checking.claims import Equal
+from thetahat.derivation.nodes import Total
+from thetahat.derivation.rules.iteration import READABLE
+from thetahat.derivation.rules.moments import Moments
+from thetahat.derivation.rules.objective import Objective, hat
+from thetahat.derivation.rules.stationary import is_kinked
+from thetahat.derivation.sheet import Bias, Sheet
+from thetahat.derivation.trials import COLUMNS
+from thetahat.derivation.writing.notation import Math, fill, related
+from thetahat.derivation.writing.prose import each, m
+
+_MOST_PARAMETERS = 4
+_INFORMATION = Math("𝓘", r"\mathcal{I}")
+_THIRD = Math("E[ℓ‴]", r"\operatorname{E}[\ell''']")
+
+
+@dataclass
+class Information:
+    symbols: list[Symbol]
+    matrix: Matrix
+    inverse: Matrix
+
+
+def bias_label(estimate: Expr) -> Math:
+    return fill("bias(@)", r"\operatorname{bias}\left(@\right)", estimate)
+
+
+def _over_rows(objective: Objective, moments: Moments, row: Expr) -> Expr | None:
+    algebra = objective.sheet.algebra
+    mean = moments(row)
+    return None if mean is None else algebra.factored(algebra.summed(mean))
+
+
+def _entry(objective: Objective, moments: Moments, first: Symbol, second: Symbol) -> Expr | None:
+    row = objective.row
+    if not any(is_kinked(row, symbol) for symbol in (first, second)):
+        return _over_rows(objective, moments, -row.diff(first, second))
+    # At a kink there is no curvature, but the score still has a variance.
+    product = sympy.expand_mul(row.diff(first) * row.diff(second))
+    for sign in product.atoms(sympy.sign):
+        product = product.subs(sign**2, 1).subs(sign * sympy.Abs(sign.args[0]), sign.args[0])
+    return _over_rows(objective, moments, product)
+
+
+def state_information(objective: Objective, moments: Moments) -> Information | None:
+    """For the plain parameters. Coefficients, if there are any, must be orthogonal to them."""
+    sheet, problem, algebra = objective.sheet, objective.sheet.problem, objective.sheet.algebra
+    symbols = [symbol for symbol in problem.parameters if symbol not in problem.edges]
+    if problem.edges and any(symbol not in objective.solved for symbol in problem.edges):
+        return None
+    if problem.edges:
+        sheet.notes.append(
+            f"Fisher information says nothing about {each(problem.edges)}: its theory needs a support that does "
+            "not move with the parameter."
+        )
+    if not symbols:
+        return None
+    entries = {}
+    for i, j in itertools.combinations_with_replacement(range(len(symbols)), 2):
+        small = len(symbols) <= _MOST_PARAMETERS and not objective.row.has(sympy.Piecewise)
+        entries[i, j] = entries[j, i] = _entry(objective, moments, symbols[i], symbols[j]) if small else None
+        if entries[i, j] is None:
+            sheet.notes.append(
+                "No closed form was found for the Fisher information. A fit takes its standard errors from the "
+                "curvature at the estimate."
+            )
+            return None
+    matrix = Matrix(len(symbols), len(symbols), lambda i, j: entries[i, j])
+    determinant = algebra.factored(matrix.det(method="laplace"))
+    if determinant == 0:
+        sheet.notes.append("The Fisher information is singular: the data cannot tell these parameters apart.")
+        return None
+    inverse = (matrix.adjugate(method="laplace") / determinant).applyfunc(algebra.factored)
+
+    reason = "The Fisher information is the variance of the score"
+    if not any(is_kinked(objective.row, symbol) for symbol in symbols):
+        reason = f"The Fisher information is minus the expected second derivative of {m(reference.ELL)}"
+    shown = matrix[0] if len(symbols) == 1 else ImmutableMatrix(matrix)
+    facts = moments.facts(objective.row, symbols)
+    reason += ", for which these means are all we need." if facts else "."
+    means = [Equal(reference.expectation(problem, part), value) for part, value in facts.items()]
+    sheet.add(
+        reason, *means, Equal(reference.information(problem, symbols, reference.call(_INFORMATION, symbols)), shown)
+    )
+
+    everything = [*(block.coefficients for block in problem.blocks), *symbols]
+    first = COLUMNS * len(problem.blocks)
+    claims = [
+        Equal(reference.variance(problem, everything, first + k, hat(symbol)), inverse[k, k], sign="≈")
+        for k, symbol in enumerate(symbols)
+    ]
+    diagonal = " on the diagonal of" if len(symbols) > 1 else ""
+    sheet.add(
+        f"In large samples the variance{'s are' if diagonal else ' is'}{diagonal} the inverse of the information.",
+        *claims,
+    )
+    sheet.variance |= {symbol.name: inverse[k, k] for k, symbol in enumerate(symbols)}
+    return Information(symbols, matrix, inverse)
+
+
+def state_first_order_bias(
+    objective: Objective, moments: Moments, information: Information, wanted: list[Symbol]
+) -> None:
+    sheet, algebra, symbols = objective.sheet, objective.sheet.algebra, information.symbols
+    indices = range(len(symbols))
+    third = {}
+    for triple in itertools.combinations_with_replacement(indices, 3):
+        third[triple] = _over_rows(objective, moments, objective.row.diff(*(symbols[k] for k in triple)))
+        if third[triple] is None:
+            return
+    pulls = [
+        algebra.factored(
+            sum(
+                (-_differentiated(sheet, information.matrix[i, j], symbols[k]) - third[tuple(sorted((i, j, k)))] / 2)  # type: ignore[operator]
+                * information.inverse[j, k]
+                for j, k in itertools.product(indices, repeat=2)
+            )
+        )
+        for i in indices
+    ]
+    biases = {s: algebra.factored(information.inverse[symbols.index(s), :].dot(pulls)) for s in wanted}
+    claims = {
+        s: Equal(
+            reference.first_order_bias(sheet.problem, symbols, symbols.index(s), bias_label(hat(s))), bias, sign="≈"
+        )
+        for s, bias in biases.items()
+    }
+    short = [symbol for symbol in wanted if sympy.count_ops(biases[symbol]) <= READABLE]
+    sheet.verify(*(claims[symbol] for symbol in wanted if symbol not in short))
+    if short:
+        order = m(1 / sheet.problem.size)
+        reason = f"No rule gives the exact mean. This is the term of order {order}, by Cox and Snell's formula"
+        if len(symbols) == 1:
+            formula = fill("−(@′ + @/2)/@²", r"-\left(@' + @/2\right)/@^{2}", _INFORMATION, _THIRD, _INFORMATION)
+            reason += f" {m(formula)}, in which {m(related('=', _THIRD, third[0, 0, 0]))}."
+        else:
+            reason += ", from the information and the expected third derivatives."
+        sheet.add(reason, *(claims[symbol] for symbol in short))
+    if long := [symbol for symbol in wanted if symbol not in short]:
+        sheet.notes.append(
+            f"The first-order bias of {each(map(hat, long))} is too long to print. It is in the result's bias."
+        )
+    sheet.bias |= {symbol.name: Bias(bias, exact=False) for symbol, bias in biases.items()}
+
+
+def _differentiated(sheet: Sheet, expression: Expr, symbol: Symbol) -> Expr:
+    slope = expression.diff(symbol)
+    return slope.replace(Total, sheet.algebra.summed) if slope.has(Total) else slope

@@ -1,0 +1,190 @@
+"""Regression with no closed form: gradients by the chain rule, concavity, and the iteration."""
+
+import numpy as np
+import sympy
+from sympy import Add, Expr, ImmutableMatrix, Mul, Symbol
+
+from thetahat.derivation.algebra import shortest, terms
+from thetahat.derivation.checking import reference
+from thetahat.derivation.checking.claims import Claim, Concave, Define, Equal, Equivalent, Signed
+from thetahat.derivation.checking.reference import Quantity
+from thetahat.derivation.nodes import Columns, Datum, Diagonal, Inverse, Product, Total, Transposed, by_row
+from thetahat.derivation.problem import Block, written_out
+from thetahat.derivation.rules.iteration import READABLE, conclude, vector
+from thetahat.derivation.rules.losses import Curve
+from thetahat.derivation.rules.moments import Moments
+from thetahat.derivation.rules.objective import Objective, hat
+from thetahat.derivation.rules.penalties import Penalty
+from thetahat.derivation.rules.roots import roots, vanishing_part
+from thetahat.derivation.rules.stationary import state_score
+from thetahat.derivation.sheet import Sheet
+from thetahat.derivation.trials import COLUMNS
+from thetahat.derivation.world import Value, World
+from thetahat.derivation.writing.notation import fill, nabla, partial, show
+from thetahat.derivation.writing.prose import each, m
+
+
+def _through(sheet: Sheet, expression: Expr, symbol: Symbol) -> Expr:
+    """The derivative by the chain rule, through every symbol that stands for a function of this one."""
+    problem, slope = sheet.problem, expression.diff(symbol)
+    links = {block.value: block for block in problem.blocks}
+    for datum in sorted(expression.atoms(Datum) & problem.glossary.keys() - {symbol}, key=str):
+        if datum not in links:
+            slope += expression.diff(datum) * _through(sheet, problem.glossary[datum], symbol)
+        elif links[datum].predictor == symbol:
+            slope += expression.diff(datum) * _link_slope(sheet, links[datum])
+    return slope
+
+
+def _link_slope(sheet: Sheet, block: Block) -> Expr:
+    """In terms of the parameter where that is rational, as p(1 - p) is."""
+    own = sheet.algebra.factored(1 / written_out(block.formula.link.apply(block.value)).diff(block.value))
+    return own if own.is_rational_function() else sheet.problem.glossary[block.value].diff(block.predictor)
+
+
+def _split(product: Expr) -> tuple[Expr, Expr]:
+    """The factors that are the same in every row, and the others."""
+    varying, constant = sympy.sift(Mul.make_args(product), by_row, binary=True)
+    return Mul(*constant), Mul(*varying)
+
+
+def _simplest(sheet: Sheet, expression: Expr) -> Expr:
+    if sympy.count_ops(expression) > 3 * READABLE:
+        return expression
+    return shortest(sheet.algebra.factored(expression), Add(*terms(expression)), expression)
+
+
+def state_gradients(objective: Objective, curve: Curve | None, penalty: Penalty | None) -> dict[Symbol, Expr]:
+    """For the coefficients and the curve's parameters. Each result is the gradient as it was shown."""
+    sheet, problem = objective.sheet, objective.sheet.problem
+    gradients: dict[Symbol, Expr] = {}
+    claims: list[Claim] = []
+    for block in problem.blocks:
+        w = block.coefficients
+        factor, slope = _split(_simplest(sheet, _through(sheet, objective.row, block.predictor)))
+        if sympy.count_ops(slope) > 4:
+            claims.append(Define(letter := problem.datum("u", "v", "s"), slope))
+            slope = letter
+        gradients[w] = factor * Product(Transposed(block.design), slope)
+        if penalty:
+            gradients[w] -= 2 * penalty.factor * penalty.distance
+        label = nabla(objective.letter) if len(objective.unknowns) == 1 else partial(objective.letter, w)
+        claims.insert(len(gradients) - 1, Equal(reference.gradient(objective.truth, [w], label), gradients[w]))
+    for symbol in _hidden(objective):
+        outer = _simplest(sheet, objective.row.diff(curve.value)) if curve and symbol in curve.unknowns else None
+        slope = (
+            outer * _through(sheet, curve.argument, symbol)
+            if curve and outer is not None
+            else _through(sheet, objective.row, symbol)
+        )
+        factor, summand = _split(slope)
+        gradients[symbol] = (
+            factor * Total(summand)
+            + objective.expression.diff(symbol)
+            - sheet.algebra.summed(objective.row.diff(symbol))
+        )
+        claims.insert(len(gradients) - 1, Equal(objective.slope(symbol), gradients[symbol]))
+    inner = each(block.predictor for block in problem.blocks) or (m(curve.value) if curve else "")
+    sheet.add(
+        f"The chain rule, through {inner}. Setting {'these' if len(gradients) > 1 else 'this'} to zero gives equations "
+        f"that are not linear in {each(gradients)}, and in general there is no closed form.",
+        *claims,
+    )
+    return gradients
+
+
+def _hidden(objective: Objective) -> list[Symbol]:
+    """The plain parameters that stand behind a symbol for the curve."""
+    problem = objective.sheet.problem
+    meanings = [problem.unfolded(datum) for datum in objective.row.atoms(Datum)]
+    return [symbol for symbol in problem.parameters if any(meaning.has(symbol) for meaning in meanings)]
+
+
+def state_other_scores(objective: Objective) -> None:
+    """For the plain parameters outside the curve, such as the size of the noise."""
+    sheet, algebra = objective.sheet, objective.sheet.algebra
+    for symbol in sheet.problem.parameters:
+        if symbol not in _hidden(objective):
+            score = state_score(objective, symbol)
+            found = roots(algebra, vanishing_part(algebra, algebra.factored(score), symbol), symbol)
+            if len(found) == 1:
+                equations = ((objective.slope(symbol), 0), (found[0].kernel, found[0].level))
+                sheet.add(
+                    f"So {m(symbol)} follows once the rest is fitted.",
+                    Equivalent(equations, symbol, sheet.problem.ranges[symbol]),
+                )
+
+
+def state_reweighting(objective: Objective, block: Block, gradient: Expr, penalty: Penalty | None) -> None:
+    """Newton's method for a model whose only unknowns are one formula's coefficients."""
+    sheet, problem, w = objective.sheet, objective.sheet.problem, block.coefficients
+    slope = _simplest(sheet, _through(sheet, objective.row, block.predictor))
+    weight = _simplest(sheet, -_through(sheet, slope, block.predictor))
+    weights = problem.symbol("W", "Omega")
+    matrix = Product(Transposed(block.design), weights, block.design)
+    matrix += 2 * penalty.factor * block.mask if penalty else 0
+    hessian = reference.hessian(objective.truth, [w], nabla(objective.letter, 2))
+    claims: list[Claim] = [Equal(hessian, -matrix), Define(weights, Diagonal(weight))]
+    concave = sheet.algebra.sign(weight) == 1
+    reason = "Differentiate again."
+    if concave:
+        claims += [Signed(weight, weight, "≥"), Concave(hessian)]
+        reason += f" No weight is negative, so {m(objective.letter)} is concave, and any point where the gradient vanishes is the global maximum."
+        if not penalty:
+            reason += f" There is at most one if the columns of {m(block.design)} are independent."
+        if not penalty and problem.law.support.discrete:
+            rows = (
+                "separates the outcomes" if problem.law.support.high.is_finite else "singles out rows that are all zero"
+            )
+            reason += f" There is none if some combination of the columns {rows}."
+    sheet.add(reason, *claims)
+    conclude(objective, proved=concave)
+    moved = Product(Inverse(matrix), *(gradient.args if isinstance(gradient, Product) else [gradient]))
+    sheet.add(
+        "Newton's method. Each step is a weighted least squares fit, with weights from the step before.",
+        Equal(reference.newton_step(objective.truth, [w], show(w)), w + moved, sign="←"),
+    )
+    if penalty is None and (mean := Moments(sheet.algebra, objective.row)(weight)) is not None:
+        sheet.heading = "The precision"
+        expected = weights if mean == weight else problem.symbol("V", "Sigma")
+        variance = Inverse(Product(Transposed(block.design), expected, block.design))
+        sheet.add(
+            "In large samples the covariance is the inverse of the Fisher information, which is minus the expected Hessian.",
+            Equal(reference.variance(problem, [w], slice(COLUMNS), hat(w)), variance, sign="≈"),
+            *([] if expected == weights else [Define(expected, Diagonal(mean))]),
+        )
+        sheet.variance[block.name] = problem.unfolded(variance)
+
+
+def state_scoring(objective: Objective, curve: Curve) -> None:
+    """Fisher scoring for a curve's parameters, which under least squares is the Gauss-Newton method."""
+    sheet, problem, symbols = objective.sheet, objective.sheet.problem, list(curve.unknowns)
+    weight = Moments(sheet.algebra, curve.row, {curve.slot: curve.value})(-curve.row.diff(curve.value, 2))
+    if weight is None or problem.model.priors:
+        return
+    factor, weight = _split(weight)
+    jacobian, slope = problem.symbol("J", "G"), _simplest(sheet, curve.row.diff(curve.value) / factor)
+    claims: list[Claim] = [Define(jacobian, Columns(*(curve.argument.diff(symbol) for symbol in symbols)))]
+    weights = [problem.symbol("W", "Omega")] * (weight != 1)
+    claims += [Define(matrix, Diagonal(weight)) for matrix in weights]
+    move = Product(Inverse(Product(Transposed(jacobian), *weights, jacobian)), Transposed(jacobian), slope)
+    start, label = ImmutableMatrix(symbols), vector(symbols)
+    score, information = (
+        reference.gradient(objective.truth, symbols, label),
+        reference.information(problem, symbols, label),
+    )
+
+    def scored(world: World) -> Value:
+        return world(start) + np.linalg.solve(information.value(world), score.value(world))
+
+    def error(world: World) -> Value:
+        return 1e-6 * np.linalg.cond(information.value(world)) * np.abs(scored(world)).max()
+
+    update = Quantity(fill("@ + @", "@ + @", label, move), lambda world: world(start) + world(move))
+    method = "Fisher scoring" if weights else "The Gauss-Newton method"
+    sheet.add(
+        f"{method}: Newton's method with the expected curvature. {m(jacobian)} has a column for each parameter, "
+        f"which holds the slopes of {m(curve.value)}.",
+        Equal(Quantity(label, scored, error=error), update, sign="←"),
+        *claims,
+    )

@@ -1,0 +1,91 @@
+"""Maximising over the parameters one at a time, each step on the profile that the last one left."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import sympy
+from sympy import Symbol
+
+from thetahat.derivation.checking.claims import Maximum
+from thetahat.derivation.nodes import Estimate
+from thetahat.derivation.rules.corners import median, threshold, wave
+from thetahat.derivation.rules.degenerate import state_exceptions
+from thetahat.derivation.rules.edges import edge, narrowest_interval
+from thetahat.derivation.rules.objective import Objective, hat
+from thetahat.derivation.rules.stationary import stationary
+from thetahat.derivation.writing.prose import m
+
+
+class Plan(Protocol):
+    symbol: Symbol
+
+    @property
+    def stands_alone(self) -> bool:
+        """Whether the answer is free of the other unknowns."""
+
+    def carry_out(self) -> None: ...
+
+
+RULES: tuple[Callable[[Objective, Symbol], Plan | None], ...] = (edge, median, threshold, wave, stationary)
+
+
+def solve_in_turn(objective: Objective) -> None:
+    """Goes on for as long as some rule can solve for some parameter."""
+    if len(objective.sheet.problem.edges) == 2 and narrowest_interval(objective):
+        return
+    while plan := _next_plan(objective):
+        plan.carry_out()
+        if objective.remaining:
+            objective.show_profile([plan.symbol])
+
+
+def _next_plan(objective: Objective) -> Plan | None:
+    dependent = []
+    for rule in RULES:
+        for symbol in objective.remaining:
+            if plan := rule(objective, symbol):
+                if plan.stands_alone:
+                    return plan
+                dependent.append(plan)
+    return dependent[0] if dependent else None
+
+
+def state_estimates(objective: Objective) -> None:
+    """Records the closed forms and, if there is one for every parameter, shows them together."""
+    sheet, problem = objective.sheet, objective.sheet.problem
+    closed = [symbol for symbol in objective.unknowns if isinstance(objective.solved.get(symbol), Estimate)]
+    formulas = {symbol: sheet.spelt_out(problem.glossary[hat(symbol)]) for symbol in closed}
+    if not objective.remaining:
+        highest = "mode of the posterior" if problem.model.priors else "maximum likelihood estimate"
+        plural = len(closed) > 1 and not problem.model.priors
+        reason = f"{'These are' if plural else 'This is'} the {highest}{'s' * plural}."
+        claims = {symbol: (hat(symbol), formula) for symbol, formula in formulas.items()}
+        sheet.add(reason + _invariance(objective), Maximum(objective.height, claims))
+        sheet.status = "boundary" if problem.edges else "global"
+    names = {block.coefficients: block.name for block in problem.blocks}
+    sheet.estimates |= {names.get(symbol, symbol.name): formula for symbol, formula in formulas.items()}
+    if not objective.remaining:
+        state_exceptions(objective)
+
+
+def _invariance(objective: Objective) -> str:
+    """A sentence on another way to write the model, if the family has one or the equation gave a square."""
+    problem = objective.sheet.problem
+    if problem.model.priors:
+        return ""  # a posterior mode does depend on the scale
+    family, arguments = problem.model.family, problem.model.likelihood.arguments
+    alternatives = [*family.stated.values(), *(value for form in family.forms for value in form.new.values())]
+    functions = [value.xreplace(arguments) for value in alternatives if not value.is_Symbol]
+    functions += [
+        s**2
+        for s in problem.parameters
+        if problem.glossary[hat(s)].has(sympy.S.Half) and s.is_positive and not problem.glossary[hat(s)].has(sympy.Add)
+    ]
+    for function in functions:
+        if function.free_symbols <= set(problem.parameters) and function.free_symbols and not function.is_Symbol:
+            estimate = function.xreplace(objective.solved)
+            return (
+                " A maximum does not depend on how the parameters are written (invariance), so the estimate of "
+                f"{m(function)} is {m(estimate)}."
+            )
+    return ""

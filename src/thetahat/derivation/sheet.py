@@ -1,0 +1,142 @@
+"""The page on which rules write. It takes a step only if the step passes its check."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+import sympy
+from sympy import Expr, Symbol
+
+from thetahat.derivation.algebra import Algebra
+from thetahat.derivation.checking.claims import Claim, Define
+from thetahat.derivation.nodes import Datum, Estimate, Indicator, Total, outermost
+from thetahat.derivation.problem import Problem
+from thetahat.derivation.trials import trials
+from thetahat.derivation.world import World
+from thetahat.derivation.writing.prose import plain
+
+Status = Literal["global", "local", "boundary"]
+
+
+@dataclass(frozen=True)
+class Step:
+    heading: str
+    lines: tuple[str, ...] = field(repr=False)  # these two hold both scripts of their mathematics
+    explanation: str = field(repr=False)
+    verified: Literal["proved", "numeric"]
+
+    @property
+    def claim(self) -> str:
+        return "\n".join(map(plain, self.lines))
+
+    @property
+    def reason(self) -> str:
+        return plain(self.explanation)
+
+    def __repr__(self) -> str:
+        return f"Step(claim={self.claim!r}, reason={self.reason!r}, verified={self.verified!r})"
+
+
+class Bias(NamedTuple):
+    expr: Expr
+    exact: bool
+
+
+class LeastSquares(NamedTuple):
+    """The problem that a closed form in matrices solves: Σ weight (target - xᵀw)² + ridge ‖w - centre‖²."""
+
+    target: Expr
+    weight: Expr
+    ridge: Expr = sympy.S.Zero
+    centre: Expr = sympy.S.Zero
+
+
+class FailedCheckError(Exception):
+    """A rule made a claim that is not true."""
+
+
+class Sheet:
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.heading = "The likelihood"
+        self.steps: list[Step] = []
+        self.notes: list[str] = []
+        self.estimates: dict[str, Expr] = {}  # in terms of the glossary
+        self.unbiased: dict[str, Expr] = {}
+        self.bias: dict[str, Bias] = {}
+        self.variance: dict[str, Expr] = {}
+        self.penalty: Expr | None = None
+        self.status: Status = "local"
+        self.least_squares: LeastSquares | None = None
+        self._statistics: dict[Expr, Symbol] = {}
+
+    @cached_property
+    def algebra(self) -> Algebra:
+        return Algebra(self.problem)
+
+    @cached_property
+    def scouts(self) -> list[World]:
+        """Trials for the rules to look at."""
+        return trials(self.problem, seed=1, sizes=(5, 6, 7, 8, 9, 12, 5, 6))
+
+    @cached_property
+    def judges(self) -> list[World]:
+        """Other trials, for the checks."""
+        return trials(self.problem, seed=2, sizes=(9, 14, 23))
+
+    def add(self, reason: str, *claims: Claim) -> None:
+        self.verify(*claims)
+        proved = all(claim.proved(self.algebra) for claim in claims)
+        lines = tuple(claim.text() for claim in claims)
+        self.steps.append(Step(self.heading, lines, reason, "proved" if proved else "numeric"))
+
+    def verify(self, *claims: Claim) -> None:
+        glossary = self.problem.glossary
+        for claim in claims:
+            if isinstance(claim, Define):
+                glossary.setdefault(claim.symbol, claim.meaning)
+        for claim in claims:
+            with np.errstate(all="ignore"):
+                verdicts = [claim.holds(world) for world in self.judges[: 1 if claim.slow else None]]
+            if False in verdicts or True not in verdicts:
+                raise FailedCheckError(plain(claim.text()))
+
+    def plausible(self, claim: Claim) -> bool:
+        """For a rule that must look before it leaps."""
+        with np.errstate(all="ignore"):
+            verdicts = [claim.holds(world) for world in self.scouts]
+        return True in verdicts and False not in verdicts
+
+    def named(
+        self, expression: Expr, unknowns: Sequence[Symbol], everywhere: bool = False
+    ) -> tuple[Expr, list[Define]]:
+        """With a letter for each sum through which the unknowns meet the data, and the new letters' definitions."""
+        relevant = sympy.Add(*(term for term in sympy.Add.make_args(expression) if everywhere or term.has(*unknowns)))
+        definitions = []
+        for total in outermost(relevant, Total):
+            if not total.has(*unknowns) and total not in self._statistics:
+                definitions.append(self.letter(total, *self._letters(total)))
+        return self.lettered(expression), definitions
+
+    def letter(self, total: Expr, *wishes: str) -> Define:
+        """Gives a sum a letter of the rule's choosing."""
+        self._statistics[total] = self.problem.symbol(*wishes)
+        self.problem.glossary[self._statistics[total]] = total
+        return Define(self._statistics[total], total)
+
+    def lettered(self, expression: Expr) -> Expr:
+        """With the letters that sums have been given so far."""
+        return expression.xreplace(self._statistics)
+
+    def spelt_out(self, expression: Expr) -> Expr:
+        """With the sums back in place of their letters."""
+        return expression.xreplace({letter: total for total, letter in self._statistics.items()})
+
+    def _letters(self, total: Expr) -> list[str]:
+        summand = total.args[0]
+        if isinstance(summand, Indicator) and isinstance(case := summand.args[0], sympy.Eq) and case.rhs.is_Integer:
+            return [f"{self.problem.size.name}{abs(case.rhs)}", *"STUV"]
+        fitted = total.has(Estimate, *(name for name in self.problem.glossary if isinstance(name, Datum)))
+        return list("QRSTUV" if fitted else "STUVABC")

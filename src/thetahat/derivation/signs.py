@@ -1,0 +1,112 @@
+"""The sign of an expression, argued from the ranges of its symbols."""
+
+import math
+
+import sympy
+from sympy import Expr, Symbol
+
+from thetahat.derivation.nodes import Aggregate, Indicator, NormalCdf, SquaredNorm, Total, by_row, outermost
+from thetahat.derivation.problem import Problem
+
+_ALWAYS_POSITIVE = (sympy.exp, sympy.Abs, Indicator, SquaredNorm)
+
+
+def exact(number: float) -> Expr:
+    return sympy.Rational(repr(float(number))) if math.isfinite(number) else sympy.S(number)
+
+
+class Signs:
+    """A sum over rows counts as positive if no row is negative: samples on which it vanishes are treated apart."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.positive: set[Expr] = set()  # because the density takes their logarithms
+        support = problem.law.support
+        for expression in (support.high - support.low, *(a for a, r in problem.law.arguments.items() if r.low >= 0)):
+            self.positive.add(expression)
+
+    def __call__(self, expression: Expr, depth: int = 4) -> int | None:
+        """1, -1 or 0, or None if no argument is found."""
+        if expression.is_number:
+            return int(sympy.sign(expression)) if expression.is_comparable else None
+        if expression in self.positive or isinstance(expression, _ALWAYS_POSITIVE) or expression.is_positive:
+            return 1
+        if -expression in self.positive:
+            return -1
+        if expression.is_Mul:
+            signs = [self(factor, depth) for factor in expression.args]
+            return None if None in signs else math.prod(sign or 0 for sign in signs)
+        if expression.is_Pow:
+            if expression.exp.is_even or (expression.exp.is_Rational and expression.exp.q == 2):
+                return 1
+            base = self(expression.base, depth)
+            return base if base == 1 or expression.exp.is_odd else None
+        if isinstance(expression, sympy.log):
+            return self(expression.args[0] - 1, depth)
+        if isinstance(expression, sympy.polygamma) and expression.args[0].is_positive:
+            return 1 if expression.args[0].is_odd else -1
+        if isinstance(expression, sympy.gamma):
+            return 1 if self(expression.args[0], depth) == 1 else None
+        if isinstance(expression, Aggregate):
+            return self(expression.args[0], depth)
+        if expression.is_Add and (sign := _common([self(term, depth) for term in expression.args])) is not None:
+            return sign
+        return (
+            self._by_argument(expression, depth - 1) if depth and (expression.is_Add or expression.is_Symbol) else None
+        )
+
+    def _by_argument(self, expression: Expr, depth: int) -> int | None:
+        if sympy.count_ops(expression) > 40:
+            return None
+        for variable in [*outermost(expression, NormalCdf), *sorted(expression.free_symbols, key=str)]:
+            if (sign := self._at_ends(expression, variable, depth)) is not None:
+                return sign
+        if (unfolded := self.problem.unfolded(expression)) != expression:
+            return self(unfolded, depth + 1)
+        if (summand := self._summand(expression)) is not None:
+            return self(summand, depth)
+        merged = sympy.together(expression) if not expression.has(Aggregate) else expression
+        return None if merged.is_Add or merged.is_Symbol else self(merged, depth)
+
+    def _at_ends(self, expression: Expr, variable: Expr, depth: int) -> int | None:
+        """An expression that is linear in a variable, or in its logarithm, has the sign that it has at both ends."""
+        low, high = self.ends(variable)
+        if not (low.is_finite or high.is_finite) or any(a.has(variable) for a in outermost(expression, Aggregate)):
+            return None
+        stand_in = sympy.Dummy(real=True)
+        for inner, scale in ((variable, lambda end: end), (sympy.log(variable), sympy.log)):
+            linear = expression.xreplace({inner: stand_in})
+            if linear.has(variable) or (slope := linear.diff(stand_in)).has(stand_in):
+                continue
+            ends = [(scale(end), side) for end, side in ((low, -1), (high, 1))]
+            infinite = (sympy.oo, -sympy.oo, sympy.zoo)
+            limits = [side * slope if end in infinite else linear.xreplace({stand_in: end}) for end, side in ends]
+            return _common([self(limit, depth) for limit in limits])
+        return None
+
+    def ends(self, variable: Expr) -> tuple[Expr, Expr]:
+        problem = self.problem
+        if variable == problem.response:
+            return problem.law.support.low, problem.law.support.high
+        if variable in (problem.size, problem.width):
+            return sympy.S.One, sympy.oo
+        if isinstance(variable, NormalCdf):
+            return sympy.S.Zero, sympy.S.One
+        if isinstance(variable, Symbol) and variable in problem.ranges:
+            return exact(problem.ranges[variable].low), exact(problem.ranges[variable].high)
+        return -sympy.oo, sympy.oo
+
+    def _summand(self, expression: Expr) -> Expr | None:
+        """The f for which the expression is Σ f."""
+        size, rows = self.problem.size, []
+        for term in sympy.Add.make_args(expression):
+            factor, whole = term.as_independent(size, Total, as_Add=False)
+            if by_row(factor) or not (whole == size or isinstance(whole, Total)):
+                return None
+            rows.append(factor * (1 if whole == size else whole.args[0]))
+        return sympy.Add(*rows)
+
+
+def _common(signs: list[int | None]) -> int | None:
+    distinct = set(signs) - {0}
+    return 0 if not distinct else distinct.pop() if len(distinct) == 1 else None

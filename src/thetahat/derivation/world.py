@@ -1,0 +1,134 @@
+"""Numbers for every symbol, and the value of any expression under them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import sympy
+from scipy import special
+from sympy import Expr, Symbol
+
+from thetahat.derivation import nodes
+
+# A number, or an array of (..., rows, levels). Leading axes run over points of a scan or simulated samples.
+Value = Any
+
+
+def _product(*factors: Value) -> Value:
+    """0 log 0 is 0, and so is anything in a row that an indicator switches off."""
+    product = reduce(np.multiply, factors)
+    if np.isnan(product).any():
+        product = np.where(reduce(np.logical_or, (np.equal(f, 0) for f in factors)), 0.0, product)
+    return product
+
+
+def _each(operation: Callable[[Value, Value], Value]) -> Callable[..., Value]:
+    return lambda *operands: reduce(operation, operands)
+
+
+def _over_rows(statistic: Callable[..., Value]) -> Callable[[Value], Value]:
+    return lambda column: statistic(column, axis=-2, keepdims=True)
+
+
+_OPERATIONS: dict[type, Callable[..., Value]] = {
+    sympy.Add: _each(np.add),
+    sympy.Pow: np.float_power,
+    sympy.exp: np.exp,
+    sympy.log: np.log,
+    sympy.Abs: np.abs,
+    sympy.sign: np.sign,
+    sympy.sin: np.sin,
+    sympy.cos: np.cos,
+    sympy.tan: np.tan,
+    sympy.atan: np.arctan,
+    sympy.atan2: np.arctan2,
+    sympy.tanh: np.tanh,
+    sympy.gamma: special.gamma,
+    sympy.loggamma: special.gammaln,
+    sympy.polygamma: lambda order, x: special.polygamma(int(order), x),
+    sympy.erf: special.erf,
+    sympy.erfc: special.erfc,
+    sympy.erfinv: special.erfinv,
+    sympy.besseli: special.iv,
+    sympy.Max: _each(np.maximum),
+    sympy.Min: _each(np.minimum),
+    sympy.Lt: np.less,
+    sympy.Le: np.less_equal,
+    sympy.Gt: np.greater,
+    sympy.Ge: np.greater_equal,
+    sympy.Eq: np.equal,
+    sympy.Ne: np.not_equal,
+    sympy.And: _each(np.logical_and),
+    sympy.Or: _each(np.logical_or),
+    sympy.Not: np.logical_not,
+    sympy.ITE: np.where,
+    nodes.Total: _over_rows(np.sum),
+    nodes.Smallest: _over_rows(np.min),
+    nodes.Largest: _over_rows(np.max),
+    nodes.Median: _over_rows(np.median),
+    nodes.Indicator: lambda condition: np.multiply(condition, 1.0),
+    nodes.NormalCdf: special.ndtr,
+    nodes.NormalDensity: lambda x: np.exp(-x * x / 2) / np.sqrt(2 * np.pi),
+    nodes.Dot: np.matmul,
+    nodes.Product: _each(np.matmul),
+    nodes.Transposed: lambda matrix: np.swapaxes(matrix, -1, -2),
+    nodes.Inverse: np.linalg.inv,
+    nodes.Diagonal: lambda column: column * np.eye(column.shape[-2]),
+    nodes.Columns: lambda *columns: np.concatenate(np.broadcast_arrays(*columns), axis=-1),
+    nodes.SquaredNorm: lambda column: np.sum(column * column, axis=(-2, -1), keepdims=True),
+    nodes.AbsoluteNorm: lambda column: np.sum(np.abs(column), axis=(-2, -1), keepdims=True),
+}
+
+
+class World:
+    """A sample, with values for the parameters. `glossary` defines the symbols that have no value of their own."""
+
+    def __init__(self, values: Mapping[Symbol, Value], glossary: Mapping[Symbol, Expr], rows: int) -> None:
+        self.values, self.glossary, self.rows = values, glossary, rows
+
+    def where(self, changes: Mapping[Symbol, Value]) -> World:
+        return World({**self.values, **changes}, self.glossary, self.rows)
+
+    def at(self, substitution: Mapping[Symbol, Expr]) -> World:
+        return self.where({symbol: self(value) for symbol, value in substitution.items()})
+
+    def column(self, expression: Expr) -> Value:
+        """With one entry for each row, even if the expression is the same in all."""
+        return self(expression) + np.zeros((self.rows, 1))
+
+    def __call__(self, expression: Expr) -> Value:
+        with np.errstate(all="ignore"):
+            return self._value(sympy.S(expression), dict(self.values))
+
+    def _value(self, expression: Expr, seen: dict[Expr, Value]) -> Value:
+        if expression not in seen:
+            seen[expression] = self._compute(expression, seen)
+        return seen[expression]
+
+    def _compute(self, expression: Expr, seen: dict[Expr, Value]) -> Value:
+        if expression.is_Symbol:
+            return self._value(self.glossary[expression], seen)
+        if expression in (sympy.true, sympy.false):
+            return bool(expression)
+        if not expression.free_symbols and expression.is_number and not expression.has(nodes.Node):
+            return np.float64(expression) if expression.is_extended_real else np.float64("nan")
+        if isinstance(expression, sympy.Piecewise):
+            pieces = [[self._value(part, seen) for part in pair] for pair in expression.args]
+            return reduce(lambda rest, pair: np.where(pair[1], pair[0], rest), reversed(pieces), np.nan)
+        if isinstance(expression, nodes.OverLevels):
+            return np.sum(self._value(expression.args[0], seen), axis=-1, keepdims=True)
+        if isinstance(expression, sympy.MatrixBase):
+            entries = [np.squeeze(self._value(entry, seen)) for entry in expression]
+            return np.reshape(entries, expression.shape)
+        operands = [self._value(argument, seen) for argument in expression.args]
+        if expression.is_Mul:
+            switched = any(isinstance(f, nodes.Indicator | sympy.log) for f in expression.args)
+            return _product(*operands) if switched else reduce(np.multiply, operands)
+        if isinstance(expression, nodes.Aggregate | nodes.Diagonal):
+            operands = [operands[0] + np.zeros((self.rows, 1))]
+        if type(expression) not in _OPERATIONS:
+            raise NotImplementedError(f"there is no numerical form of {type(expression).__name__}")
+        return _OPERATIONS[type(expression)](*operands)

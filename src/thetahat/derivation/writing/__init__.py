@@ -1,0 +1,1 @@
+"""From expressions and steps to Unicode, Markdown, LaTeX and HTML."""

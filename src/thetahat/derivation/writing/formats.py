@@ -1,0 +1,192 @@
+"""A finished derivation as terminal text, Markdown, LaTeX and HTML."""
+
+import html
+import itertools
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from xml.etree import ElementTree
+
+from sympy import Symbol
+
+from thetahat.derivation.sheet import Step
+from thetahat.derivation.writing.notation import GREEK_NAMES, Math, show
+from thetahat.derivation.writing.prose import converted, plain
+
+CSS = """\
+.thetahat-derivation { max-width: 52rem; line-height: 1.5; }
+.thetahat-derivation pre { padding: .6em .9em; border-radius: 6px; background: #8881; white-space: pre-wrap; }
+.thetahat-derivation h3 { margin: 1.4em 0 .4em; font-size: 1.05em; }
+.thetahat-derivation ol { padding-left: 2.2em; }
+.thetahat-derivation li { margin: 0 0 1em; break-inside: avoid; }
+.thetahat-derivation li p { margin: 0; }
+.thetahat-derivation .claim { padding: .25em 0; overflow-x: auto; overflow-y: hidden; }
+.thetahat-derivation .reason, .thetahat-derivation .legend { opacity: .8; }
+.thetahat-derivation .verified { margin-left: .4em; font-size: .75em; opacity: .75; white-space: nowrap; }
+.thetahat-derivation .note { padding-left: .8em; border-left: 3px solid #8886; }
+.thetahat-derivation math { font-family: "Latin Modern Math", "STIX Two Math", "Cambria Math", math; font-size: 1.1em; }
+.thetahat-derivation mtd { math-style: normal; padding: .25em .5em; }
+"""
+_KEY = "Every step was checked by machine: proved with SymPy, or tested on random samples (numeric)."
+_LATEX_SPECIALS = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+}
+
+
+@dataclass(frozen=True)
+class Page:
+    statements: Sequence[str]
+    legend: str
+    steps: Sequence[Step]
+    notes: Sequence[str]
+
+    def sections(self) -> Iterator[tuple[str, list[tuple[int, Step]]]]:
+        for heading, numbered in itertools.groupby(enumerate(self.steps, 1), lambda pair: pair[1].heading):
+            yield heading, list(numbered)
+
+    def text(self, width: int) -> str:
+        lines = [*self.statements, *_wrapped(self.legend, width, "")]
+        for heading, steps in self.sections():
+            lines += ["", heading, "─" * len(heading)]
+            for number, step in steps:
+                claims = [line for claim in step.lines for line in _wrapped_formula(plain(claim), width)]
+                lines += [f"{number:2}. {claims[0][4:]}", *claims[1:]]
+                lines += [*_wrapped(f"{step.explanation} [{step.verified}]", width, " " * 4 + "│ "), ""]
+            lines.pop()
+        for note in self.notes:
+            lines += ["", *_wrapped(f"Note. {note}", width, "")]
+        return "\n".join([*lines, "", *_wrapped(_KEY, width, "")])
+
+    def markdown(self, level: int = 3) -> str:
+        fence = "`" * max(3, 1 + max(map(len, re.findall("`*", "".join(self.statements)))))
+        blocks = ["\n".join([f"{fence}text", *self.statements, fence]), _markdown(self.legend)]
+        for heading, steps in self.sections():
+            blocks.append(f"{'#' * level} {heading}")
+            for number, step in steps:
+                paragraphs = [
+                    *(_markdown(line, large=True) for line in step.lines),
+                    f"{_markdown(step.explanation)} *({step.verified})*",
+                ]
+                blocks.append(f"{number}. " + f"\n\n{' ' * (len(str(number)) + 2)}".join(paragraphs))
+        return "\n\n".join([*blocks, *(f"> {_markdown(note)}" for note in self.notes), f"*{_KEY}*"]) + "\n"
+
+    def latex(self) -> str:
+        lines = [
+            r"\documentclass{article}",
+            r"\usepackage[T1]{fontenc}",
+            r"\usepackage[margin=2.2cm]{geometry}",
+            r"\usepackage{amsmath,graphicx}",
+            r"\setlength{\parindent}{0pt}",
+            "% A claim that is too wide for the page is scaled down.",
+            r"\newcommand{\claim}[1]{\sbox0{#1}\ifdim\wd0>\linewidth\resizebox{\linewidth}{!}{\usebox0}\else\usebox0\fi\par\smallskip}",
+            r"\begin{document}",
+            *(rf"\texttt{{{_latex_words(statement)}}}\par" for statement in self.statements),
+            r"\medskip " + _latex(self.legend),
+        ]
+        for heading, steps in self.sections():
+            lines += [
+                rf"\subsection*{{{heading}}}",
+                r"\begin{enumerate}",
+                rf"\setcounter{{enumi}}{{{steps[0][0] - 1}}}",
+            ]
+            for _, step in steps:
+                lines += [r"\item\leavevmode", *(rf"\claim{{{_latex(line, large=True)}}}" for line in step.lines)]
+                lines.append(rf"{_latex(step.explanation)} {{\footnotesize\itshape({step.verified})}}")
+            lines.append(r"\end{enumerate}")
+        lines += [rf"\par\medskip\textbf{{Note.}} {_latex(note)}" for note in self.notes]
+        return "\n".join([*lines, rf"\par\medskip{{\footnotesize {_KEY}}}", r"\end{document}", ""])
+
+    def html_fragment(self) -> str:
+        model = html.escape("\n".join(self.statements))
+        lines = [
+            '<div class="thetahat-derivation">',
+            f"<pre>{model}</pre>",
+            f'<p class="legend">{_html(self.legend)}</p>',
+        ]
+        for heading, steps in self.sections():
+            lines += [f"<h3>{heading}</h3>", f'<ol start="{steps[0][0]}">']
+            for _, step in steps:
+                claims = "".join(f'<p class="claim">{_html(line, large=True)}</p>' for line in step.lines)
+                badge = f'<span class="verified">✓ {step.verified}</span>'
+                lines.append(f'<li>{claims}<p class="reason">{_html(step.explanation)} {badge}</p></li>')
+            lines.append("</ol>")
+        lines += [f'<p class="note">{_html(note)}</p>' for note in self.notes]
+        return "\n".join([*lines, f'<p class="legend">{_KEY}</p>', "</div>"])
+
+    def html(self) -> str:
+        return (
+            '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
+            '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+            f"<title>{html.escape(self.statements[0])}</title>\n<style>\n"
+            ":root { color-scheme: light dark; }\n"
+            f"body {{ max-width: 52rem; margin: 2rem auto; padding: 0 1rem; font-family: system-ui, sans-serif; }}\n{CSS}"
+            f"</style>\n</head>\n<body>\n{self.html_fragment()}\n</body>\n</html>\n"
+        )
+
+
+def _wrapped(sentence: str, width: int, indent: str) -> list[str]:
+    """Short formulas are kept on one line."""
+    unbroken = converted(sentence, str, lambda math: math.text.replace(" ", "\xa0" if len(math.text) < 40 else " "))
+    lines = textwrap.wrap(
+        unbroken, width, initial_indent=indent, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+    return [line.replace("\xa0", " ") for line in lines]
+
+
+def _wrapped_formula(formula: str, width: int) -> list[str]:
+    """Broken only before a sign."""
+    unbroken = re.sub(r" (?![+−=⇔] )", "\xa0", formula)
+    lines = textwrap.wrap(
+        unbroken,
+        width,
+        initial_indent=" " * 4,
+        subsequent_indent=" " * 8,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return [line.replace("\xa0", " ").rstrip() for line in lines]
+
+
+def _markdown(sentence: str, large: bool = False) -> str:
+    """Formulas are in GitHub's $`...`$, inside which Markdown leaves backslashes and underscores alone."""
+    size = r"\displaystyle " * large
+    return converted(
+        sentence, lambda words: re.sub(r"([\\`*_<>$\[\]|&])", r"\\\1", words), lambda math: f"$`{size}{math.latex}`$"
+    )
+
+
+def _latex_words(words: str) -> str:
+    def escaped(match: re.Match[str]) -> str:
+        sign = match[0]
+        if sign in GREEK_NAMES:
+            return f"${show(Symbol(sign)).latex}$"
+        if not sign.isascii():
+            return rf"\textlangle U+{ord(sign):04X}\textrangle{{}}"  # pdfLaTeX has no such letter
+        return _LATEX_SPECIALS.get(sign, f"\\{sign}")
+
+    return re.sub(r"[\\~^<>|#$%&_{}]|[^\x00-\xff]", escaped, words)
+
+
+def _latex(sentence: str, large: bool = False) -> str:
+    size = r"\displaystyle " * large
+    return converted(sentence, _latex_words, lambda math: f"${size}{math.latex}$")
+
+
+def _html(sentence: str, large: bool = False) -> str:
+    return converted(sentence, html.escape, lambda math: _mathml(math, large))
+
+
+def _mathml(math: Math, large: bool) -> str:
+    from latex2mathml.converter import convert_to_element
+
+    element = convert_to_element(math.latex)
+    element.set("displaystyle", str(large).lower())
+    for node in element.iter():
+        node.text = node.text and html.unescape(node.text)  # the converter writes character references as text
+    return ElementTree.tostring(element, encoding="unicode")

@@ -1,0 +1,313 @@
+"""Expressions as a teacher writes them, in one line of Unicode and in LaTeX.
+
+SymPy's printers order terms alphabetically and split radicals, so that √(S/(2N)) comes out as
+√2·√S/(2·√N). Sums, products and powers are therefore laid out here, once for both scripts.
+"""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import sympy
+from sympy import Expr, Mul
+from sympy.printing.latex import translate
+from sympy.printing.pretty.pretty_symbology import greek_unicode, sub
+
+from thetahat.derivation import nodes
+
+_GREEK = {**{name: sign for name, sign in greek_unicode.items() if name.lower() != "lamda"}, "lambda": "λ"}
+GREEK_NAMES = {sign: name for name, sign in _GREEK.items()}
+_RAISED = str.maketrans("0123456789−", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻")
+_LOWERED = {**sub, "j": "ⱼ"}
+_ACCENTS = {nodes.Estimate: ("\u0302", r"\hat"), nodes.Corrected: ("\u0303", r"\tilde")}
+
+
+class Binding(IntEnum):
+    """How tightly a piece holds together."""
+
+    SUM = 0
+    FRACTION = 1
+    OPERATOR = 2  # log x or Σ x, which would swallow whatever followed
+    PRODUCT = 3
+    POWER = 4
+    ATOM = 5
+
+
+class Math(NamedTuple):
+    text: str
+    latex: str
+    binding: Binding = Binding.ATOM
+
+    def within(self, binding: Binding) -> Math:
+        """In brackets, unless it binds at least that tightly."""
+        return self if self.binding >= binding else fill("(@)", r"\left(@\right)", self)
+
+
+def fill(text: str, latex: str, *parts: Math | Expr, binding: Binding = Binding.ATOM) -> Math:
+    """The two templates, with the parts in place of each @ in turn."""
+    shown = [show(part) for part in parts]
+    texts, latexes = (part.text for part in shown), (part.latex for part in shown)
+    return Math(re.sub("@", lambda _: next(texts), text), re.sub("@", lambda _: next(latexes), latex), binding)
+
+
+def joined(text: str, latex: str, parts: Any, binding: Binding = Binding.SUM) -> Math:
+    shown = [show(part) for part in parts]
+    return Math(text.join(part.text for part in shown), latex.join(part.latex for part in shown), binding)
+
+
+def listed(parts: Any) -> Math:
+    return joined(", ", ", ", parts)
+
+
+def nabla(function: Math | Expr, order: int = 1) -> Math:
+    return fill("∇@", r"\nabla @", function) if order == 1 else fill("∇²@", r"\nabla^{2} @", function)
+
+
+def partial(function: Math | Expr, variable: Math | Expr, order: int = 1) -> Math:
+    if order == 1:
+        return fill("∂@/∂@", r"\frac{\partial @}{\partial @}", function, variable)
+    return fill("∂²@/∂@²", r"\frac{\partial^{2} @}{\partial {@}^{2}}", function, variable)
+
+
+def letter(name: str) -> str:
+    return str(_GREEK.get(name, name))
+
+
+def can_typeset(name: str) -> bool:
+    return bool(re.fullmatch(r"[A-Za-z][A-Za-z0-9_.]*", name)) or name in GREEK_NAMES
+
+
+def show(part: Any, whole_columns: bool = False) -> Math:
+    return part if isinstance(part, Math) else _Writer(whole_columns).write(sympy.S(part))
+
+
+def _name(name: str, accent: tuple[str, str] | None = None, index: str = "") -> Math:
+    split = re.fullmatch(r"([^\W\d_]+)(?:_?(\d+)|_([a-z]{1,2}))", name)
+    stem, below = (split[1], split[2] or split[3]) if split and len(letter(split[1])) == 1 else (name, "")
+    text, below = letter(stem), below + index
+    if len(text) == 1:
+        latex = translate(GREEK_NAMES.get(text, text)) if can_typeset(text) else rf"\text{{{text}}}"
+    else:
+        latex = r"\mathrm{" + text.replace("_", r"\_") + "}" if text.isascii() else rf"\text{{{text}}}"
+    if accent:
+        middle = (len(text) + 1) // 2
+        marked = text[:middle] + accent[0] + text[middle:]
+        latex = (accent[1] if len(text) == 1 else accent[1].replace("\\", r"\wide")) + f"{{{latex}}}"
+        text = marked
+    if not below:
+        return Math(text, latex)
+    lowered = "".join(_LOWERED[c] for c in below) if all(_LOWERED.get(c) for c in below) else f"_{below}"
+    return Math(text + lowered, f"{latex}_{{{below}}}")
+
+
+_CALLS = {
+    sympy.exp: ("exp(@)", r"\exp\left(@\right)"),
+    sympy.gamma: ("Γ(@)", r"\Gamma\left(@\right)"),
+    sympy.Abs: ("|@|", r"\left|@\right|"),
+    nodes.Indicator: ("[@]", r"\left[@\right]"),
+    nodes.NormalCdf: ("Φ(@)", r"\Phi\left(@\right)"),
+    nodes.NormalDensity: ("φ(@)", r"\varphi\left(@\right)"),
+    nodes.SquaredNorm: ("‖@‖²", r"\left\|@\right\|^{2}"),
+    nodes.AbsoluteNorm: ("‖@‖₁", r"\left\|@\right\|_{1}"),
+}
+_WORDS = {sympy.atan: "arctan", sympy.Max: "max", sympy.Min: "min", nodes.Diagonal: "diag"}
+_CONSTANTS = {
+    sympy.pi: ("π", r"\pi"),
+    sympy.oo: ("∞", r"\infty"),
+    sympy.E: ("e", "e"),
+    sympy.EulerGamma: ("γ", r"\gamma"),
+}
+RELATIONS = {"==": "=", "!=": "≠", "<=": "≤", ">=": "≥", "<": "<", ">": ">"}
+LATEX_SIGNS = {"≠": r"\ne", "≤": r"\le", "≥": r"\ge", "≈": r"\approx", "←": r"\leftarrow", "→": r"\to", "~": r"\sim"}
+
+
+def related(sign: str, *sides: Math | Expr) -> Math:
+    return joined(f" {sign} ", f" {LATEX_SIGNS.get(sign, sign)} ", sides)
+
+
+class _Writer:
+    def __init__(self, whole_columns: bool) -> None:
+        self.whole_columns = whole_columns
+
+    def write(self, e: Any) -> Math:
+        if isinstance(e, sympy.MatrixBase):
+            rows = [joined(", ", " & ", map(self.write, row)) for row in e.tolist()]
+            return fill("[@]", r"\begin{pmatrix}@\end{pmatrix}", joined("; ", r" \\[1ex] ", rows))
+        if isinstance(e, nodes.Datum):
+            return _name(e.stem, index="" if self.whole_columns else e.name.rpartition("_")[2])
+        if e.is_Symbol:
+            return _name(e.name, _ACCENTS.get(type(e)))
+        if e in _CONSTANTS:
+            return Math(*_CONSTANTS[e])
+        if isinstance(e, Expr) and not e.is_Add and _is_negative(e):
+            return fill("−@", "-@", self.write(-e).within(Binding.FRACTION), binding=Binding.SUM)
+        if e.is_Integer or e.is_Float or (e.is_Rational and e.q > 16 and 10**12 % e.q == 0):
+            return Math(*[str(e) if e.is_Integer else f"{float(e):.15g}"] * 2)
+        if e.is_Add:
+            return self.sum(e)
+        if e.is_Mul or e.is_Rational or (e.is_Pow and _is_negative(e.exp)):
+            return self.product(e)
+        if e.is_Pow:
+            return self.power(e.base, e.exp)
+        if e.is_Relational:
+            return related(RELATIONS[e.rel_op], self.write(e.lhs), self.write(e.rhs))
+        if isinstance(e, sympy.And | sympy.Or):
+            word = type(e).__name__.lower()
+            return joined(f" {word} ", rf"\text{{ {word} }}", map(self.write, e.args))
+        return self.node(e) if isinstance(e, nodes.Node) else self.function(e)
+
+    def sum(self, e: Expr) -> Math:
+        first, *others = sorted(e.as_ordered_terms(), key=lambda term: (_is_negative(term), term.is_number))
+        result = self.write(first)
+        for term in others:
+            signs = ("@ − @", "@ - @") if _is_negative(term) else ("@ + @", "@ + @")
+            result = fill(*signs, result, self.write(-term if _is_negative(term) else term), binding=Binding.SUM)
+        return result
+
+    def product(self, e: Expr) -> Math:
+        coefficient, factors = e.as_coeff_mul()
+        roots = [f for f in factors if f.is_Pow and abs(f.exp) == sympy.S.Half]
+        top, bottom = [], []
+        if len(roots) > 1:
+            inside = Mul(*(root.base ** (2 * root.exp) for root in roots))
+            if any(root.is_number for root in roots):
+                inside, coefficient = Mul(coefficient**2, inside, evaluate=not inside.is_Add), sympy.S.One
+            factors = [*(f for f in factors if f not in roots), sympy.Pow(inside, sympy.S.Half, evaluate=False)]
+        for factor in sorted(factors, key=_place):
+            if factor.is_Pow and _is_negative(factor.exp):
+                bottom.append(factor.base if factor.exp == -1 else sympy.Pow(factor.base, -factor.exp, evaluate=False))
+            else:
+                top.append(factor)
+        if coefficient.q > 16 and 10**12 % coefficient.q == 0:
+            top.insert(0, coefficient)
+        else:
+            top[:0], bottom[:0] = ([sympy.Integer(k)] * (k != 1) for k in (coefficient.p, coefficient.q))
+        if not bottom:
+            return self.chain(top)
+        if len(top) > 1 and isinstance(top[-1], sympy.log | sympy.loggamma):
+            share = self.fraction(top[:-1], bottom)
+            return fill("(@) @", r"@\,@", share, self.write(top[-1]), binding=Binding.OPERATOR)
+        return self.fraction(top, bottom)
+
+    def fraction(self, top: list[Expr], bottom: list[Expr]) -> Math:
+        above, below = self.chain(top), self.chain(bottom)
+        # A constant may as well be read as inside the sum.
+        harmless = bool(top) and isinstance(top[-1], nodes.Total) and not Mul(*bottom).has(nodes.Datum)
+        text = (
+            f"{above.within(Binding.OPERATOR if harmless else Binding.PRODUCT).text}/{below.within(Binding.POWER).text}"
+        )
+        return Math(text, rf"\frac{{{above.latex}}}{{{below.latex}}}", Binding.FRACTION)
+
+    def chain(self, factors: list[Expr]) -> Math:
+        if len(factors) < 2:
+            return self.write(factors[0] if factors else sympy.S.One)
+        pieces = [self.write(f).within(Binding.PRODUCT) for f in factors[:-1]]
+        pieces.append(self.write(factors[-1]).within(Binding.OPERATOR))
+        result = pieces[0]
+        for (before, left), (after, right) in zip(
+            *(zip(factors[k:], pieces[k:], strict=False) for k in (0, 1)), strict=False
+        ):
+            if _is_word(before) or _is_word(after) or right.text[0].isdigit():
+                gap = (" ", r"\,") if right.binding == Binding.OPERATOR else ("·", r" \cdot ")
+            elif (_is_call(after) and not right.text.startswith("(")) or (_is_call(before) and left.text[-1] != "ᵀ"):
+                gap = (" ", r"\,")
+            else:
+                gap = ("", " ")
+            result = joined(*gap, [result, right], min(Binding.PRODUCT, right.binding))
+        return result
+
+    def power(self, base: Expr, exponent: Expr) -> Math:
+        if exponent == sympy.S.Half:
+            inside = self.write(base)
+            return Math(f"√{inside.within(Binding.ATOM).text}", rf"\sqrt{{{inside.latex}}}", Binding.POWER)
+        low, high = self.write(base).within(Binding.ATOM), self.write(exponent)
+        raised = high.text.translate(_RAISED) if exponent.is_Integer else f"^{high.within(Binding.ATOM).text}"
+        small = f"{exponent.p}/{exponent.q}" if exponent.is_Rational and exponent.q > 1 else high.latex
+        tight = exponent.is_Integer or high.binding < Binding.ATOM
+        return Math(low.text + raised, f"{{{low.latex}}}^{{{small}}}", Binding.POWER if tight else Binding.PRODUCT)
+
+    def node(self, e: Any) -> Math:
+        inner = _Writer(isinstance(e, nodes.Array))
+        first = inner.write(e.args[0])
+        if isinstance(e, nodes.Total):
+            return fill("Σ @", r"\sum @", first.within(Binding.FRACTION), binding=Binding.OPERATOR)
+        if isinstance(e, nodes.OverLevels):
+            summand = first.within(Binding.FRACTION)
+            index = e.args[1].name
+            return fill(f"Σ{_LOWERED.get(index, index)} @", rf"\sum_{{{index}}} @", summand, binding=Binding.OPERATOR)
+        if isinstance(e, nodes.Aggregate):
+            return fill(f"{e.spelling}(@)", rf"\operatorname{{{e.spelling}}}\left(@\right)", first)
+        if isinstance(e, nodes.Dot):
+            return fill("@ᵀ@", r"@^{\top} @", first, inner.write(e.args[1]), binding=Binding.PRODUCT)
+        if isinstance(e, nodes.Columns):
+            return fill("[@]", r"\left[@\right]", joined(",  ", r",\quad ", map(inner.write, e.args)))
+        if isinstance(e, nodes.Product):
+            return joined("", " ", (inner.write(f).within(Binding.PRODUCT) for f in e.args), Binding.PRODUCT)
+        if isinstance(e, nodes.Transposed | nodes.Inverse):
+            marks = ("@ᵀ", r"{@}^{\top}") if isinstance(e, nodes.Transposed) else ("@⁻¹", "{@}^{-1}")
+            return fill(*marks, first.within(Binding.ATOM), binding=Binding.POWER)
+        return (self if isinstance(e, nodes.Diagonal) else inner).function(e)
+
+    def function(self, e: Any) -> Math:
+        if isinstance(e, sympy.Piecewise):
+            cases = [
+                fill("@ otherwise", r"@ & \text{otherwise}", self.write(piece))
+                if case is sympy.true
+                else fill("@ if @", r"@ & \text{if } @", self.write(piece), self.write(case))
+                for piece, case in e.args
+            ]
+            return fill("{@}", r"\begin{cases}@\end{cases}", joined("; ", r" \\ ", cases))
+        last = self.write(e.args[-1]) if e.args else Math("", "")
+        if isinstance(e, sympy.loggamma | sympy.gamma):
+            whole = e.args[0].as_coeff_Add()[0] == 1 and any(d.is_integer for d in e.atoms(nodes.Datum))
+            call = fill("@!", "@!", self.write(e.args[0] - 1).within(Binding.ATOM)) if whole else None
+            call = call or fill(*_CALLS[sympy.gamma], last)
+            return call if isinstance(e, sympy.gamma) else fill("log @", r"\log @", call, binding=Binding.OPERATOR)
+        if isinstance(e, sympy.log):
+            bare = last.binding == Binding.ATOM
+            templates = ("log @", r"\log @") if bare else ("log(@)", r"\log\left(@\right)")
+            return fill(*templates, last, binding=Binding.OPERATOR)
+        if isinstance(e, sympy.polygamma):
+            order = int(e.args[0])
+            return fill(f"ψ{['', '′', '″', '‴', '⁗'][order]}(@)", r"\psi" + "'" * order + r"\left(@\right)", last)
+        if isinstance(e, sympy.besseli):
+            return fill("@(@)", r"@\left(@\right)", _name(f"I{e.args[0]}"), last)
+        if type(e) in _CALLS:
+            return fill(*_CALLS[type(e)], last)
+        word = _WORDS.get(type(e), type(e).__name__)
+        return fill(f"{word}(@)", rf"\operatorname{{{word}}}\left(@\right)", listed(map(self.write, e.args)))
+
+
+def _is_negative(e: Expr) -> bool:
+    return bool(e.as_coeff_Mul()[0].is_extended_negative)
+
+
+def _is_word(factor: Expr) -> bool:
+    base = factor.as_base_exp()[0]
+    if not base.is_Symbol:
+        return False
+    return sum(unicodedata.category(c) in ("Lu", "Ll", "Lo") for c in show(base).text) > 1
+
+
+def _is_call(factor: Expr) -> bool:
+    loose_power = factor.is_Pow and not factor.exp.is_Integer
+    base = factor.base if factor.is_Pow else factor
+    return bool(loose_power or (base.is_Function and not isinstance(base, nodes.Product | nodes.Dot)))
+
+
+def _place(factor: Expr) -> tuple[int, bool, Any]:
+    """Numbers, N, other symbols, brackets, functions, and last whatever is open to the right."""
+    base = factor.base if factor.is_Pow else factor
+    tests = (
+        factor.is_number and not base.is_Function,
+        base.is_Symbol and base.is_integer and not isinstance(base, nodes.Datum),
+        base.is_Symbol,
+        base.is_Add,
+        not isinstance(base, sympy.log | sympy.loggamma | nodes.Total | nodes.OverLevels),
+        isinstance(base, sympy.log | sympy.loggamma),
+        True,
+    )
+    return [bool(test) for test in tests].index(True), nodes.by_row(base), sympy.default_sort_key(base)
