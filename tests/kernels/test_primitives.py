@@ -4,6 +4,7 @@ import mpmath
 import numpy as np
 import pytest
 
+from thetahat.kernels.blocks import BLOCK
 from thetahat.kernels.program import Program
 
 INF, NAN, TINY, HUGE = np.inf, np.nan, 5e-324, np.finfo(float).max
@@ -17,7 +18,7 @@ def step(a, work, numbers, cells, start, count):
 def compute(name, values):
     program = Program()
     program.load(program.new_slots()[0], np.asarray(values, float))
-    program.new_cells(len(values) + 8)
+    program.new_cells(len(values) + BLOCK)
     program.add_source(SOURCE.format(name), operations=1)
     return program.total(np.array(program.numbers), len(values))[: len(values)]
 

@@ -5,6 +5,6 @@ slot in a workspace that stays in the processor's cache. Rows are padded with ze
 """
 
 BLOCK = 512  # rows
-SLOT = BLOCK + 8  # not a power of two, or all slots would compete for the same cache lines
+SLOT = BLOCK + 24  # not a power of two, or all slots would compete for the same cache lines
 FIELDS = 8  # integers that describe one step of a program: its address, then its arguments
 TILE = 4  # slots that `products` weights at a time; it may read this many past those it is asked about

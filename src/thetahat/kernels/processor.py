@@ -11,7 +11,7 @@ llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 
 _FEATURES = llvm.get_host_cpu_features()
-LANES = 8 if _FEATURES.get("avx512f") else 4  # rows in a vector
+LANES = 16 if _FEATURES.get("avx512f") else 4  # rows in a vector. With registers to spare, two overlap their waits
 _engines: list[Any] = []  # they own the code that has been loaded
 
 
