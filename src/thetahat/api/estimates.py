@@ -30,6 +30,11 @@ class Estimates:
         self.request, self.solution, self.provenance, self._evidence = request, solution, provenance, evidence
 
     @property
+    def has_rows(self) -> bool:
+        """False for a fit that was loaded without its data."""
+        return self._evidence is not None
+
+    @property
     def evidence(self) -> Evidence:
         if self._evidence is None:
             raise DataError("This needs the rows, which a saved fit does not keep. Use thetahat.load(path, data=...).")
