@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from thetahat.data.columns import Factor
 from thetahat.data.convert import from_arrow, from_numpy, from_pandas, from_sequence
+from thetahat.data.dask_frame import DaskTable
 from thetahat.data.table import Stored, Table
 from thetahat.errors import DataError
 
@@ -24,6 +25,9 @@ class PandasTable(Table):
 
     def __len__(self) -> int:
         return len(self._frame)
+
+    def index(self) -> "pd.Index[Any]":
+        return self._frame.index
 
     def place(self, row: int) -> str:
         label = self._frame.index[row : row + 1].tolist()[0]
@@ -64,6 +68,9 @@ class ArrayTable(Table):
     def __len__(self) -> int:
         return len(self._columns[0]) if self._columns else 0
 
+    def index(self) -> "pd.Index[Any]":
+        return next((column.index for column in self._columns if isinstance(column, pd.Series)), super().index())
+
     def _load(self, position: int) -> Stored:
         values = self._columns[position]
         if isinstance(values, np.ndarray):
@@ -92,6 +99,8 @@ def memory_table(data: Any, response: str) -> Table:
     if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
         names = list(dict.fromkeys(name for row in data for name in row))
         return ArrayTable(names, [[row.get(name) for row in data] for name in names])
+    if (dask := nw.dependencies.get_dask_dataframe()) and isinstance(data, dask.DataFrame | dask.Series):
+        return DaskTable(data.to_frame(response) if isinstance(data, dask.Series) else data)
     frame = nw.from_native(data, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         # Collected once and whole, because a query need not give its rows in the same order twice.

@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from thetahat.arrays import Numbers
@@ -34,6 +36,10 @@ class Table(ABC):
     @abstractmethod
     def _load(self, position: int) -> Stored:
         """The column at this position, as the source stores it."""
+
+    def index(self) -> "pd.Index[Any]":
+        """The labels for a result that has one entry for each row."""
+        return pd.RangeIndex(len(self))
 
     def place(self, row: int) -> str:
         """Where the 0-based row is, in the user's terms."""

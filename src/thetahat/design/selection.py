@@ -1,12 +1,15 @@
 """Tables with rows left out, and finding the rows to leave out."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from thetahat.arrays import Integers, Mask, Numbers
 from thetahat.data import Column, Factor, Table
 from thetahat.errors import DataError
+from thetahat.kernels.threads import quiet_blas, share
+
+_PIECE = 1 << 19  # numbers that one thread reads at a time
 
 
 class Selection(Table):
@@ -43,14 +46,37 @@ def all_finite(values: Numbers) -> bool:
         return bool(np.isfinite(values.sum()) or np.isfinite(values).all())
 
 
+def _surely_finite(columns: list[Numbers]) -> bool:
+    """A look at large columns that is as quick as memory allows. Very large values also get a no."""
+    arrays = {}
+    for column in columns:
+        # Columns of a matrix stored by rows are read together, or each would cost as much as all.
+        whole = column if column.flags.contiguous or not isinstance(column.base, np.ndarray) else column.base
+        together = whole.flags.forc and whole.dtype == column.dtype and whole.size <= 4 * len(columns) * column.size
+        arrays[id(whole if together else column)] = whole.ravel("K") if together else column
+    pieces = [array[first : first + _PIECE] for array in arrays.values() for first in range(0, len(array), _PIECE)]
+    squares = []
+
+    def read(queue: Iterator[Numbers]) -> Iterator[None]:
+        with np.errstate(all="ignore"):
+            for piece in queue:
+                yield squares.append(np.dot(piece, piece))
+
+    with quiet_blas(len(columns[0])):
+        share(pieces, read)
+    return bool(np.isfinite(squares).all())
+
+
 def gaps(table: Table, columns: Iterable[tuple[str, Column]]) -> dict[str, Mask]:
     """The missing rows of each column that has any. An infinite value is not missing, and is refused."""
-    found = {}
+    found, columns = {}, list(columns)
+    floats = [column for _, column in columns if not isinstance(column, Factor) and column.dtype.kind == "f"]
+    clean = len(table) * len(floats) > _PIECE and _surely_finite(floats)
     for name, column in columns:
         if isinstance(column, Factor):
             if column.codes.min(initial=0) < 0:
                 found[name] = column.codes < 0
-        elif not all_finite(column):
+        elif not clean and not all_finite(column):
             refuse_rows(table, name, column, np.isinf(column), "cannot be fitted. Correct it, or mark it as missing")
             found[name] = np.isnan(column)
     return found
