@@ -12,6 +12,7 @@ from thetahat.certify import Solution, solve
 from thetahat.certify.verdict import ImpossibleRowsError
 from thetahat.data import Table
 from thetahat.errors import DataError
+from thetahat.kernels.threads import quiet_blas
 from thetahat.objective import Objective
 from thetahat.objective.prepare import prepare, require_rows, usable_rows
 from thetahat.objective.scheme import Limit
@@ -79,13 +80,15 @@ def prepared(asked: Request, table: Table, taken: tuple[str, ...] = ()) -> tuple
     model, scheme = asked.resolved(table.names, table.from_file, taken)
     usable = usable_rows(model, table, scheme)
     require_rows(usable)
-    objective = prepare(model, usable.table, scheme, asked.fixed)
+    with quiet_blas(len(table)):
+        objective = prepare(model, usable.table, scheme, asked.fixed)
     return Evidence(objective, usable.table), provenance(objective, usable, scheme)
 
 
 def solved(asked: Request, objective: Objective, table: Table) -> Solution:
     try:
-        return solve(objective, asked.start, asked.seed, asked.firth)
+        with quiet_blas(objective.rows.size, objective.layout.size):
+            return solve(objective, asked.start, asked.seed, asked.firth)
     except ImpossibleRowsError as error:
         row, model = int(np.argmax(error.rows)), objective.model
         value = float(objective.rows.columns[RESPONSE][row])

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.arrays import Numbers
+from thetahat.arrays import Mask, Numbers
 from thetahat.data import Column, Factor, Level, Table
 from thetahat.design.selection import all_finite
 from thetahat.errors import DataError, ModelError
-from thetahat.graph import Node, variable
+from thetahat.graph import ONE, ZERO, Node, variable
 from thetahat.kernels.arrays import evaluate
 from thetahat.language import Atom, HasLabel, Quantity
 from thetahat.language.model import Source
@@ -71,6 +71,15 @@ def values_of(quantity: Quantity, table: Table, states: States, *, learning: boo
     return values
 
 
+def truth_of(condition: Quantity, table: Table) -> Mask | None:
+    """Where a comparison holds, without a column of numbers on the way. None if the quantity is no comparison."""
+    graph, inputs = _graph(condition)
+    if graph.op != "where" or graph.args[1:] != (ONE, ZERO):
+        return None
+    columns = [source_values(source, table, {}, learning=True) for source in condition.sources.values()]
+    return evaluate(graph.args[:1], dict(zip(inputs, columns, strict=True)), bool)[0].view(bool)
+
+
 def transformed(atom: Atom, table: Table, states: States, *, learning: bool) -> dict[str, Numbers]:
     """The named columns of a numeric atom."""
     values = values_of(atom.argument, table, states, learning=learning)
@@ -101,5 +110,7 @@ def transformed(atom: Atom, table: Table, states: States, *, learning: bool) -> 
 
 def used_levels(factor: Factor) -> tuple[Level, ...]:
     present = np.zeros(len(factor.levels), dtype=bool)
-    present[factor.codes] = True
+    present[factor.codes[:: max(1, len(factor) // (32 * len(present) + 4096))]] = True
+    if not present.all():
+        present[factor.codes] = True
     return tuple(level for level, used in zip(factor.levels, present, strict=True) if used)

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.arrays import Floats, Mask
+from thetahat.arrays import Floats, Integers, Mask
 from thetahat.design.basis import Basis
+from thetahat.design.cholesky import Cholesky
 from thetahat.design.matrix import Matrix
 from thetahat.design.selection import spread_rows
 from thetahat.errors import NotIdentifiedError
@@ -27,9 +28,9 @@ def conditioned(matrix: Matrix, basis: Basis, names: Sequence[str], checked: Mas
             f"There are {checked.sum():,} coefficients ({listing(names, 5)}) but only {matrix.size:,} rows. "
             "Drop terms, such as a column that identifies rows, or put a prior on the coefficients."
         )
-    standard, pairs = basis.apply(matrix), np.ix_(checked, checked)
-    count = max(2048, 30 * matrix.width)
-    if matrix.size > 2 * count and _is_comfortable(standard.take(spread_rows(matrix.size, count)).gram()[pairs]):
+    standard, pairs = basis.apply(matrix), np.s_[:, :] if checked.all() else np.ix_(checked, checked)
+    count = max(2048, 10 * matrix.width)
+    if matrix.size > 2 * count and _is_comfortable(standard.take(_telling_rows(matrix, count)).gram()[pairs]):
         return basis
     gram = standard.gram()[pairs]
     if _is_comfortable(gram):
@@ -50,14 +51,31 @@ def conditioned(matrix: Matrix, basis: Basis, names: Sequence[str], checked: Mas
     raise _redundancy(null, np.sqrt(np.diag(gram)), basis, names, checked)
 
 
+def _telling_rows(matrix: Matrix, count: int) -> Integers:
+    """A sample, and some rows for each rare level or rare value that it lacks. If these have full rank, all do."""
+    rows = spread_rows(matrix.size, count)
+    lacking = []
+    for column in matrix.dense.values():
+        if column.strides != (0,) and np.ptp(column[rows[:32]].astype(float)) == 0 == np.ptp(
+            column[rows].astype(float)
+        ):
+            lacking.append(np.flatnonzero(column != column[rows[0]])[:32])
+    for block in matrix.indicators:
+        rare = np.bincount(block.codes[rows], minlength=len(block.columns)) < 3
+        if rare.any():
+            others = np.flatnonzero(rare[block.codes])
+            others = others[np.argsort(block.codes[others], kind="stable")]
+            codes = block.codes[others]
+            lacking.append(others[np.arange(len(others)) - np.searchsorted(codes, codes) < 8])
+    return np.concatenate([rows, *lacking])
+
+
 def _is_comfortable(gram: Floats) -> bool:
-    sizes = np.sqrt(np.diag(gram))
-    if not sizes.all():
-        return False
-    try:
-        return bool(np.diag(np.linalg.cholesky(gram / sizes / sizes[:, None])).min() ** 2 > COMFORTABLE_PIVOT)
-    except np.linalg.LinAlgError:
-        return False
+    """Taken after a factor's many levels, the intercept is left with one level's share of its size."""
+    factored = Cholesky(gram)
+    return not factored.empty.any() and factored.pivot > COMFORTABLE_PIVOT / max(
+        factored.block.stop - factored.block.start, 1
+    )
 
 
 def _triangle(matrix: Matrix, checked: Mask) -> Floats:

@@ -1,8 +1,10 @@
 """Tables with rows left out, and finding the rows to leave out."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from thetahat.arrays import Integers, Mask, Numbers
 from thetahat.data import Column, Factor, Table
@@ -34,6 +36,9 @@ class Selection(Table):
         factor = self.table.factor(name)
         return Factor(factor.codes[self.rows], factor.levels)
 
+    def index(self) -> "pd.Index[Any]":
+        return self.table.index()[self.rows]
+
     def place(self, row: int) -> str:
         return self.table.place(int(self.rows[row]))
 
@@ -60,7 +65,8 @@ def _surely_finite(columns: list[Numbers]) -> bool:
     def read(queue: Iterator[Numbers]) -> Iterator[None]:
         with np.errstate(all="ignore"):
             for piece in queue:
-                yield squares.append(np.dot(piece, piece))
+                squares.append(np.dot(piece, piece))
+                yield
 
     with quiet_blas(len(columns[0])):
         share(pieces, read)

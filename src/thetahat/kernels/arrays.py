@@ -77,7 +77,7 @@ class ArrayFunction:
 
     def given(self, fixed: Inputs) -> Staged:
         outputs, varying = self._given(*(_floats(fixed[v]) for v in self._fixed)), self._varying
-        return lambda inputs: outputs(*[inputs[v] for v in varying])  # type: ignore[no-any-return]
+        return lambda inputs: outputs(*[inputs[v] for v in varying])
 
 
 def _floats(value: Any) -> Any:
@@ -101,15 +101,16 @@ def array_function(outputs: tuple[Node, ...], fixed: frozenset[Node] = frozenset
     return ArrayFunction(outputs, fixed)
 
 
-def evaluate(outputs: Sequence[Node], inputs: Inputs) -> list[Floats]:
+def evaluate(outputs: Sequence[Node], inputs: Inputs, dtype: type = float) -> list[Floats]:
     """Each output, broadcast to the shape of all the inputs together. Long inputs are taken in pieces."""
     function = array_function(tuple(outputs))
     shape = np.broadcast_shapes(*map(np.shape, inputs.values()))
     length = shape[-1] if shape else 0
-    results = [np.empty(shape) for _ in outputs]
+    results: list[Floats] = [np.empty(shape, dtype) for _ in outputs]
     with np.errstate(all="ignore"):
         compute = function.given({})
-        for piece in [np.s_[..., first : first + _CELLS] for first in range(0, length, _CELLS)] or [...]:
+        pieces: list[Any] = [np.s_[..., first : first + _CELLS] for first in range(0, length, _CELLS)]
+        for piece in pieces or [...]:
             part = {v: _floats(x[piece] if np.shape(x)[-1:] == (length,) else x) for v, x in inputs.items()}
             for result, value in zip(results, compute(part), strict=True):
                 result[piece] = value

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -14,9 +15,10 @@ _STEP = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, ctypes.c_int64, ctypes.c_
 _READABLE = {np.dtype(code) for code in "?bBhHiIlLqQfd"}
 
 # In operations on one row, of which a core does some ten to the nanosecond.
-_WORTH_A_THREAD = 2_000_000
+_WORTH_A_THREAD = 4_000_000
 _BETWEEN_INTERRUPTS = 200_000_000
-_MOST_PARTS = 64
+_MOST_PARTS = 32
+_RUN_OF_A_SAMPLE = 256
 
 
 @cache
@@ -66,21 +68,24 @@ class Program:
         place = column.ctypes.data, column.strides[0]
         self.add(f"loading({column.dtype.str!r})", slot, *place, self.new_numbers([centre, 1 / scale]), operations=8)
 
-    def total(self, numbers: Floats, size: int) -> Floats:
-        """The cells, summed over all rows. The parts depend on the program and the size alone, and add up in order."""
-        parts = min(size * self.operations // _WORTH_A_THREAD, size * len(self._columns) // (32 * self.cells + 1))
+    def total(self, numbers: Floats, size: int, every: int = 1) -> Floats:
+        """The cells, summed over all rows, or over one run of rows in `every`.
+
+        The rows are split into parts by the program and the size alone, and the parts' sums are added in order.
+        """
+        rows = size // every
+        parts = min(rows * self.operations // _WORTH_A_THREAD, rows * len(self._columns) // (32 * self.cells + 1))
         parts = min(1 << max(parts, 1).bit_length() - 1, _MOST_PARTS)
-        length = BLOCK * -(-size // (BLOCK * parts))
-        step = min(length, BLOCK * max(1, _BETWEEN_INTERRUPTS // (BLOCK * self.operations)))
-        segments: list[tuple[int, ...]] = []
-        tasks = []
-        for part, start in enumerate(range(0, size, length)):
-            end, before = min(start + length, size), len(segments)
-            segments += [(first, min(first + step, end), 0, part * self.cells) for first in range(start, end, step)]
-            tasks.append([(k, 1) for k in range(before, len(segments))])
-        cells = np.zeros((len(tasks), self.cells))
-        self._run(np.array(segments), tasks, numbers, cells)
-        result: Floats = cells.sum(axis=0) if len(cells) > 1 else cells[0]
+        longest = max(1, _BETWEEN_INTERRUPTS // (BLOCK * self.operations))
+        run = BLOCK * min(-(-size // (BLOCK * parts)), longest) if every == 1 else _RUN_OF_A_SAMPLE
+        starts = np.arange(every // 2 * run, size, every * run)
+        owners = np.arange(len(starts)) * parts // max(len(starts), 1)
+        segments = np.column_stack([starts, np.minimum(starts + run, size), 0 * starts, owners * self.cells])
+        at_once, ends = max(1, longest * BLOCK // run), np.searchsorted(owners, np.arange(parts + 1)).tolist()
+        tasks = [[(k, min(at_once, end - k)) for k in range(first, end, at_once)] for first, end in pairwise(ends)]
+        cells = np.zeros((parts, self.cells))
+        self._run(segments, tasks, numbers, cells)
+        result: Floats = cells.sum(axis=0) if parts > 1 else cells[0]
         return result
 
     def by_segment(self, numbers: Floats, starts: Integers, ends: Integers) -> Floats:

@@ -1,11 +1,13 @@
 """Sharing tasks among the processor's cores."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from thetahat.errors import ThetahatError
 
@@ -57,3 +59,47 @@ def share(tasks: Iterable[Task], worker: Callable[[Iterator[Task]], Iterable[obj
                 helper.result()
     finally:
         stopped = True
+
+
+@cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401 (it has a BLAS of its own, which must be loaded to be found)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _Holders:
+    """The limit on BLAS is the whole process's, so the first to come sets it and the last to leave lifts it."""
+
+    def __init__(self) -> None:
+        self.lock, self.count = threading.Lock(), 0
+        self.limit: Any = None
+
+
+@cache
+def _holders(process: int) -> _Holders:
+    return _Holders()
+
+
+@contextmanager
+def quiet_blas(rows: int, width: int = 0) -> Iterator[None]:
+    """Holds BLAS to one thread: after each call its others spin, on the cores that a pass over the rows needs.
+
+    Few rows do not wake them, and factoring a very wide Hessian is worth waking them for.
+    """
+    if rows < 5000 or width > 2000:
+        yield
+        return
+    holders = _holders(os.getpid())
+    with holders.lock:
+        if not holders.count:
+            holders.limit = _blas().limit(limits=1)
+        holders.count += 1
+    try:
+        yield
+    finally:
+        with holders.lock:
+            holders.count -= 1
+            if not holders.count:
+                holders.limit.restore_original_limits()

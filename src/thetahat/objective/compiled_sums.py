@@ -31,10 +31,10 @@ class CompiledSums:
         self._kernel = kernel_for(expansion, layout, rows, constants)
         self._passes: dict[int, Pass] = {}
 
-    def __call__(self, point: Floats, order: int) -> Sums:
+    def __call__(self, point: Floats, order: int, every: int = 1) -> Sums:
         chosen = self._pass(order)
         with np.errstate(all="ignore"):
-            cells = chosen.program.total(self._numbers(chosen, point), self._rows.size)
+            cells = chosen.program.total(self._numbers(chosen, point), self._rows.size, every)
         value, gradient, hessian = chosen.unpack(cells)
         return Sums(float(value), gradient, hessian)
 

@@ -8,7 +8,7 @@ import numpy as np
 from thetahat.arrays import Mask, Numbers
 from thetahat.data import Factor, Level, Table
 from thetahat.data.columns import Column
-from thetahat.design.quantities import used_levels, values_of
+from thetahat.design.quantities import truth_of, used_levels, values_of
 from thetahat.design.selection import refuse_rows
 from thetahat.errors import DataError, ModelError
 from thetahat.families import Family
@@ -91,6 +91,8 @@ def observed_columns(model: Model, table: Table, scheme: Resolved, labels: tuple
 
 
 def _flags(condition: Quantity, table: Table) -> Mask:
+    if (truth := truth_of(condition, table)) is not None:
+        return truth
     values = values_of(condition, table, {}, learning=True)
     flags: Mask = values != 0
     if not condition.expression.is_Piecewise:

@@ -77,7 +77,7 @@ def check_support(model: Model, table: Table, columns: dict[Node, Numbers], give
     plain = {parameter.symbol: parameter for parameter in model.parameters.values() if parameter.formula is None}
     varying = {parameter.symbol: parameter for parameter in model.parameters.values()}
     checker = _Checker(model, table, columns)
-    if support.discrete and values.dtype.kind == "f":
+    if support.discrete and values.dtype.kind == "f" and not _all_whole(values):
         checker.refuse(values != np.floor(values), "whole numbers only")
     edges: dict[Edge, float] = {}
     for upper, end in ((False, support.low), (True, support.high)):
@@ -94,6 +94,11 @@ def check_support(model: Model, table: Table, columns: dict[Node, Numbers], give
     return edges
 
 
+def _all_whole(values: Numbers) -> bool:
+    pieces = (values[first : first + 32768] for first in range(0, len(values), 32768))
+    return all((piece == np.floor(piece)).all() for piece in pieces)
+
+
 class _Checker:
     def __init__(self, model: Model, table: Table, columns: dict[Node, Numbers]) -> None:
         self.model, self.table, self.columns = model, table, columns
@@ -104,8 +109,10 @@ class _Checker:
         columns, discrete = self.columns, self.model.family.support.discrete
         # Of an interval, only the end nearer to the inside of the support has to be in it.
         values = columns[RESPONSE] if upper else columns.get(UPPER, columns[RESPONSE])
-        if np.ndim(limit) == 0 and (values.max() < limit if upper else values.min() > limit):
-            return
+        if np.ndim(limit) == 0:
+            margin = limit - values.max() if upper else values.min() - limit
+            if margin > 0 or (margin == 0 and discrete):
+                return
         inward = columns.get(LEFT if upper else RIGHT, np.False_)  # censored rows that allow everything inside
         exact = exact_rows(columns)
         on_end_allowed = discrete | inward | (closed & (True if exact is None else exact))

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy.linalg import lapack
 
 from thetahat.arrays import Floats, Mask
+from thetahat.design.cholesky import Cholesky
 from thetahat.objective import Sums
 
 Function = Callable[[Floats, int], Sums]  # (point, order of derivatives)
@@ -47,20 +47,21 @@ class Curvature:
     """Minus a Hessian, scaled to a unit diagonal so that no result depends on the coordinates' units."""
 
     def __init__(self, hessian: Floats) -> None:
-        diagonal = np.abs(hessian.diagonal())
-        self.scale: Floats = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
-        self.scaled: Floats = -hessian / self.scale / self.scale[:, None]
-        self.factor, failed = lapack.dpotrf(self.scaled, lower=True) if len(hessian) else (hessian, 0)
-        self.pivot = 0.0 if failed else float(self.factor.diagonal().min(initial=1.0)) ** 2
+        self._hessian, self._factored = hessian, Cholesky(hessian, sign=-1)
+        self.scale = self._factored.scale
+        self.pivot = 0.0 if self._factored.empty.any() else self._factored.pivot
         self.definite = self.pivot > 4 * EPS
+
+    @property
+    def scaled(self) -> Floats:
+        return -self._hessian / self.scale / self.scale[:, None]
 
     def step(self, gradient: Floats) -> Floats:
         """Newton's step. Where the function is not concave, curvatures count by their size, so it goes uphill."""
-        if self.definite:
-            scaled: Floats = lapack.dpotrs(self.factor, gradient / self.scale, lower=True)[0]
-        else:
-            values, vectors = np.linalg.eigh(self.scaled)
-            scaled = vectors @ (vectors.T @ (gradient / self.scale) / np.maximum(np.abs(values), 1e-13))
+        if self.definite or (self._factored.pivot > 4 * EPS and not gradient[self._factored.empty].any()):
+            return self._factored.solve(gradient)
+        values, vectors = np.linalg.eigh(self.scaled)
+        scaled: Floats = vectors @ (vectors.T @ (gradient / self.scale) / np.maximum(np.abs(values), 1e-13))
         return scaled / self.scale
 
     def weakest(self) -> tuple[float, Floats]:
@@ -70,23 +71,27 @@ class Curvature:
 
     def root_of_inverse(self) -> Floats:
         """A, where A Aᵀ is the inverse."""
-        inverse = lapack.dtrtri(self.factor, lower=True)[0] if len(self.scale) else self.factor
-        root: Floats = inverse.T / self.scale[:, None]
-        return root
+        return self._factored.root_of_inverse()
 
 
 def restricted(hessian: Floats, free: Mask) -> Floats:
-    return hessian if free.all() else hessian[np.ix_(free, free)]
+    """A wide lasso's Hessian is that of its free coordinates already."""
+    return hessian if len(hessian) == np.count_nonzero(free) else hessian[np.ix_(free, free)]
 
 
 def is_usable(sums: Sums, free: Mask) -> bool:
     return bool(np.isfinite(sums.value + sums.gradient[free].sum() + restricted(sums.hessian, free).sum()))
 
 
-def maximise(function: Function, start: Floats, space: Space, iterations: int = 300, patience: int = 3) -> Ascent:
-    """`patience` is how many steps without a gain worth having it takes to call the value level."""
+def maximise(
+    function: Function, start: Floats, space: Space, iterations: int = 300, patience: int = 3, enough: float = 0
+) -> Ascent:
+    """`patience` is how many steps without a gain worth having it takes to call the value level.
+
+    For a rough answer, a step whose Newton decrement is below `enough` is the last.
+    """
     with np.errstate(all="ignore"):
-        return _Run(function, start, space).run(iterations, patience)
+        return _Run(function, start, space).run(iterations, patience, enough)
 
 
 class _Run:
@@ -105,7 +110,7 @@ class _Run:
     def end(self, outcome: Outcome) -> Ascent:
         return Ascent(outcome, self.point, self.here.value, self.here.hessian, self.step, self.moving, self.rounding)
 
-    def run(self, iterations: int, patience: int) -> Ascent:
+    def run(self, iterations: int, patience: int, enough: float) -> Ascent:
         free, size = self.space.free, self.space.size
         if not is_usable(self.here, free):
             return self.end("infeasible")
@@ -118,7 +123,8 @@ class _Run:
             self.step[free] = curvature.step(self.here.gradient[free])
             decrement = float(self.here.gradient[free] @ self.step[free])
             self.moving = np.abs(self.step) > self.negligible()
-            if curvature.definite and decrement <= 1e-13 * size and not self.moving.any():
+            near = decrement < enough and np.abs(self.step[self.space.unitless]).max(initial=0) < 1
+            if curvature.definite and (near or (decrement <= 1e-13 * size and not self.moving.any())):
                 self.point = self.point + self.step
                 return self.end("converged")
 

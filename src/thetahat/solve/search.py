@@ -1,16 +1,18 @@
 """The highest peak that the starts lead to."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from thetahat.arrays import Floats, Mask
 from thetahat.objective import Objective
-from thetahat.solve.edges import climb_to_edges, edges_of
+from thetahat.solve.edges import climb_to_edges, edges_of, is_against_wall
 from thetahat.solve.least_squares import least_squares, linear_gaussian
+from thetahat.solve.newton import restricted
 from thetahat.solve.peak import Peak, at_data_extremes, climb
-from thetahat.solve.staging import carried_over, samples_of
+from thetahat.solve.prior_starts import posterior_starts
+from thetahat.solve.staging import approached, carried_over, first_sample, is_smooth, next_sample
 from thetahat.solve.starts import starting_points
 from thetahat.symbolic.concavity import global_argument
 
@@ -28,22 +30,28 @@ class Search:
 def ascend(objective: Objective, start: Floats, free: Mask | None = None, to_walls: bool = True) -> Peak:
     """From one start, by the method that the likelihood's shape calls for. `free` can hold more coordinates still."""
     likelihood = objective.likelihood
-    if free is None and objective.value is likelihood.value:
+    if free is None and objective.value is likelihood.value and objective.corners is None:
         if (structure := linear_gaussian(likelihood)) and (
             peak := least_squares(objective, start, structure)
         ).ascent.level:
             return peak
         if extreme := at_data_extremes(objective, start):
             return extreme
-    if likelihood.kinks and _lacks_curvature(objective, start):
+    if likelihood.kinks and (objective.corners or _lacks_curvature(objective, start)):
         return climb_to_edges(objective, start, free)
     peak = climb(objective, start, 60 if likelihood.kinks else 300, free)
+    if peak.ascent.outcome == "levelled" and not peak.ends and is_against_wall(objective, peak.point):
+        peak = replace(peak, ascent=replace(peak.ascent, outcome="stalled"))
     if peak.ascent.outcome == "converged" or not (likelihood.kinks or (likelihood.walls and to_walls)):
         return peak
-    if peak.ascent.outcome == "levelled" and not likelihood.kinks and peak.ascent.hessian.diagonal()[peak.free].all():
+    if peak.ascent.outcome == "levelled" and not likelihood.kinks and _is_curved(peak):
         return peak
     at_edges = climb_to_edges(objective, start, free)
     return at_edges if at_edges.ascent.level or not peak.ascent.level else peak
+
+
+def _is_curved(peak: Peak) -> bool:
+    return bool(restricted(peak.ascent.hessian, peak.free).diagonal().all())
 
 
 def _lacks_curvature(objective: Objective, point: Floats) -> bool:
@@ -56,40 +64,54 @@ def search(
     """`admissible` rules out peaks where a user's density is no density."""
     proof = global_argument(objective.model, objective.likelihood.observation)
     rng = np.random.default_rng(seed)
-    stages = samples_of(objective)
+    if objective.prior is not None:  # against a sample, the prior would weigh too much
+        starts = posterior_starts(objective, start, rng, thorough=proof is None)
+        peaks, agreed = _through(objective, objective, starts, proof is not None, admissible)
+        return Search(peaks, starts, agreed, proof)
     # A start that suits a sample may leave other rows outside the support. Then all the rows choose the starts.
-    for first in dict.fromkeys([-1 if objective.layout.unknowns.edges else -len(stages), -1]):
-        starts = starting_points(stages[first], start, rng, thorough=proof is None)
-        peaks, agreed = _through(stages[first:], starts, proof is not None, admissible)
+    for sample in dict.fromkeys([objective if objective.layout.unknowns.edges else first_sample(objective), objective]):
+        starts = starting_points(sample, start, rng, thorough=proof is None)
+        if proof is not None and admissible is None and sample is not objective and is_smooth(objective) and starts:
+            peak = ascend(objective, approached(objective, sample, starts[0]))
+            if peak.ascent.level:
+                return Search([peak], starts, 1, proof)
+        peaks, agreed = _through(objective, sample, starts, proof is not None, admissible)
         if peaks[0].ascent.outcome != "infeasible":
             break
     return Search(peaks, starts, agreed, proof)
 
 
 def _through(
-    stages: list[Objective], starts: list[Floats], proved: bool, admissible: Callable[[Floats], bool] | None
+    whole: Objective, sample: Objective, starts: list[Floats], proved: bool, admissible: Callable[[Floats], bool] | None
 ) -> tuple[list[Peak], int]:
     climbs: list[tuple[Peak, Floats]] = []
     # Where the likelihood is unbounded against a wall, a peak away from the walls is the one wanted.
-    family = stages[0].model.family
-    for to_walls in (False, True) if family.degenerate and edges_of(stages[0]) else (True,):
+    family = sample.model.family
+    for to_walls in (False, True) if family.degenerate and edges_of(sample) else (True,):
         for start in starts[: 3 if climbs else None]:
-            climbs.append((ascend(stages[0], start, to_walls=to_walls), start))
+            climbs.append((ascend(sample, start, to_walls=to_walls), start))
             if proved and climbs[-1][0].ascent.level and admissible is None:
                 break
         if any(peak.ascent.outcome == "converged" and not peak.ends for peak, _ in climbs):
             break
     climbs = _ranked(climbs, bool(family.degenerate), admissible)
     agreed = sum(peak.ascent.level and _tied(peak, climbs[0][0]) for peak, _ in climbs)
-    for stage in stages[1:]:
+    while sample is not whole:
         finalists = _finalists(climbs)
-        climbs = [(_continued(stage, peak, start), start) for peak, start in finalists]
+        peak, start = finalists[0]
+        if len(finalists) == 1 and peak.ascent.level and not peak.ends and is_smooth(whole):
+            sample, points = whole, [approached(whole, sample, carried_over(peak, start))]
+        else:
+            sample, points = next_sample(whole, sample), [carried_over(*finalist) for finalist in finalists]
+        climbs = [
+            (_continued(sample, point, start), start) for point, (_, start) in zip(points, finalists, strict=True)
+        ]
         climbs = _ranked(climbs, bool(family.degenerate), admissible)
     return [peak for peak, _ in climbs], agreed
 
 
-def _continued(stage: Objective, peak: Peak, start: Floats) -> Peak:
-    result = ascend(stage, carried_over(peak, start))
+def _continued(stage: Objective, point: Floats, start: Floats) -> Peak:
+    result = ascend(stage, point)
     return ascend(stage, start) if result.ascent.outcome == "infeasible" else result
 
 

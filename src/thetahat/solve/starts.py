@@ -160,7 +160,8 @@ def _at_clusters(objective: Objective, point: Floats) -> Iterator[Floats]:
                 response = typical_response(few)
                 places = np.unique(evaluate([centre], {RESPONSE: response})[0])
                 places = places[np.isfinite(places)]
-                positions = np.array([position_near(place, layout.bounds(k)) for place in places])
+                bounds = layout.bounds(k)
+                positions = np.array([position_near(place, bounds) for place in places])
                 density = row_likelihood(layout.unknowns, Observation()).value
                 inputs = few.inputs(point) | {RESPONSE: response, predictor.variable: positions[:, None]}
                 heights = np.average(evaluate([density], inputs)[0], axis=1, weights=few.rows.weights)
