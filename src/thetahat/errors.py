@@ -20,6 +20,10 @@ class DataError(ThetahatError):
     """The data cannot be read, or cannot have come from the model."""
 
 
+class NeedsRowsError(DataError):
+    """The data is streamed or on a cluster, and what was asked cannot be done by sums over its partitions."""
+
+
 class NoMaximumError(ThetahatError):
     """The likelihood keeps rising as some estimates run off to infinity.
 

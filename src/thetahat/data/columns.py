@@ -1,6 +1,6 @@
 """The two kinds of column that a model sees: numbers and factors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,12 +35,28 @@ def as_level(value: object) -> Level:
     return value if isinstance(value, int) else str(value)
 
 
+def _sorted(levels: Iterable[Level]) -> tuple[Level, ...]:
+    return tuple(sorted(levels, key=lambda level: (isinstance(level, str), level)))
+
+
+def is_sorted(levels: tuple[Level, ...]) -> bool:
+    return levels == _sorted(levels)
+
+
+def joined_levels(first: tuple[Level, ...], second: tuple[Level, ...]) -> tuple[Level, ...]:
+    """The levels of two pieces of one column: sorted if each piece's are, and else in the order declared."""
+    levels = tuple(dict.fromkeys(first + second))
+    if len(set(map(type, first + second)) & {bool, int, float}) > 1:  # a missing value has made Booleans numbers
+        levels = tuple(int(level) if isinstance(level, bool) else level for level in levels)
+    return _sorted(levels) if is_sorted(first) and is_sorted(second) else levels
+
+
 def sorted_factor(codes: Integers, labels: Sequence[Level | None]) -> Factor:
     """The factor whose rows are `labels[codes]`. Equal labels merge, None is missing, and numbers precede text."""
-    levels = sorted({label for label in labels if label is not None}, key=lambda label: (isinstance(label, str), label))
+    levels = _sorted({label for label in labels if label is not None})
     position = {level: code for code, level in enumerate(levels)}
     recoded = np.array([*(-1 if label is None else position[label] for label in labels), -1], dtype=np.int32)
-    return Factor(recoded[codes], tuple(levels))
+    return Factor(recoded[codes], levels)
 
 
 def factor_of_numbers(values: Numbers) -> Factor:

@@ -1,17 +1,40 @@
-"""Parquet files, read one column at a time."""
+"""Parquet files, read a column at a time or a batch of rows at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
+from thetahat.data.columns import Factor, is_sorted
 from thetahat.data.convert import from_arrow
 from thetahat.data.memory import ArrayTable
 from thetahat.data.table import Stored, Table
 from thetahat.errors import DataError
+
+_BUFFER = 1 << 18  # bytes for each column. Without a buffer, Arrow reads a row group's whole column at once
+
+
+class Batch(Table):
+    """Some rows of a Parquet source, of which the first is row `first` (from 0) of the file `label`."""
+
+    from_file = True
+
+    def __init__(self, columns: Any, by_pandas: bool, label: str, first: int = 0) -> None:
+        super().__init__(columns.column_names)
+        self.columns, self.by_pandas, self._label, self._first = columns, by_pandas, label, first
+
+    def __len__(self) -> int:
+        return int(self.columns.num_rows)
+
+    def place(self, row: int) -> str:
+        return f"row {self._first + row + 1} of {self._label}"
+
+    def _load(self, position: int) -> Stored:
+        return _converted(self.columns.column(position), self.by_pandas)
 
 
 class ParquetTable(Table):
@@ -22,9 +45,11 @@ class ParquetTable(Table):
     def __init__(self, paths: Sequence[Path], root: Path) -> None:
         self._labels = [path.relative_to(root).as_posix() for path in paths]
         self._source = paths[0].name if len(paths) == 1 else f"the Parquet files in {root}"
-        files = [path.absolute().as_posix() for path in paths]
+        self._paths = [path.absolute() for path in paths]
+        files = [path.as_posix() for path in self._paths]
         options = {"format": "parquet", "partitioning": "hive", "partition_base_dir": root.absolute().as_posix()}
         try:
+            self._versions = list(map(_version, self._paths))
             found = ds.dataset(files, **options)
             parts = list(found.get_fragments())
             # Arrow would go by the first file alone, and miss a column that is whole there and fractional later.
@@ -33,6 +58,7 @@ class ParquetTable(Table):
             self._ends = np.cumsum([part.metadata.num_rows for part in parts])
         except (pa.ArrowException, OSError) as error:
             raise self._unreadable(error) from None
+        self._by_pandas = b"pandas" in (self.dataset.schema.metadata or ())
         super().__init__(self.dataset.schema.names)
 
     def __len__(self) -> int:
@@ -45,14 +71,53 @@ class ParquetTable(Table):
     def _load(self, position: int) -> Stored:
         name = self.names[position]
         try:
-            values = self.dataset.to_table(columns={name: ds.field(name)}).column(0)
+            return _converted(self.dataset.to_table(columns={name: ds.field(name)}).column(0), self._by_pandas)
         except (pa.ArrowException, OSError) as error:
             raise self._unreadable(error) from None
-        # A dictionary that pandas wrote is in its Categorical's order; any other follows the order of the rows.
-        return from_arrow(values, declared_order=self.dataset.schema.pandas_metadata is not None)
+
+    def batches(self, names: Sequence[str], most: int) -> Iterator[Batch]:
+        """These columns, at most `most` rows at a time however the files are grouped."""
+        schema = pa.schema(map(self.dataset.schema.field, names))
+        files = zip(self._paths, self._labels, self._versions, self.dataset.get_fragments(), strict=True)
+        try:
+            for path, label, version, part in files:
+                if _version(path) != version:
+                    raise DataError(f"{label} has changed since the fit began. Fit again, once it is written.")
+                first, keys = 0, ds.get_partition_keys(part.partition_expression)
+                with pq.ParquetFile(path, buffer_size=_BUFFER, pre_buffer=False) as file:
+                    stored = [name for name in names if name in file.schema_arrow.names and name not in keys]
+                    for batch in file.iter_batches(most, columns=stored):
+                        columns = [
+                            batch[name].cast(kind) if name in stored else _repeated(keys.get(name), kind, len(batch))
+                            for name, kind in zip(names, schema.types, strict=True)
+                        ]
+                        yield Batch(pa.table(columns, schema=schema), self._by_pandas, label, first)
+                        first += len(batch)
+        except (pa.ArrowException, OSError) as error:
+            raise self._unreadable(error) from None
 
     def _unreadable(self, error: Exception) -> DataError:
         return DataError(f"Cannot read {self._source} as one Parquet table: {error}")
+
+
+def _version(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def _repeated(value: object, kind: Any, count: int) -> Any:
+    return pa.repeat(pa.scalar(value, kind), count)
+
+
+def _converted(values: Any, by_pandas: bool) -> Stored:
+    """A dictionary that pandas wrote is in its Categorical's order; any other follows the order of the rows.
+
+    If every file's dictionary is sorted, so are the levels, whichever file comes first.
+    """
+    if by_pandas and pa.types.is_dictionary(values.type):
+        empties = (from_arrow(chunk[:0], declared_order=True) for chunk in values.chunks)
+        by_pandas = not all(isinstance(empty, Factor) and is_sorted(empty.levels) for empty in empties)
+    return from_arrow(values, declared_order=by_pandas)
 
 
 def parquet_in_memory(content: bytes, name: str) -> Table:
