@@ -13,6 +13,7 @@ from thetahat.api.request import Request
 from thetahat.certify import Certificate, Solution
 from thetahat.data import Table
 from thetahat.errors import DataError
+from thetahat.inference.freedom import effective_parameters
 from thetahat.language import Model
 from thetahat.objective import Objective
 
@@ -84,10 +85,10 @@ class Estimates:
         """The number of rows left out for a missing value."""
         return self.provenance.dropped
 
-    @property
-    def df(self) -> int:
-        """The number of free parameters."""
-        return int(self.solution.layout.free.sum())
+    @cached_property
+    def df(self) -> float:
+        """The number of free parameters; under a prior, their effective number."""
+        return effective_parameters(self.solution) if self.model.priors else int(self.solution.layout.free.sum())
 
     @property
     def aic(self) -> float:

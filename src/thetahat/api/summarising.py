@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from thetahat.api.penalties import prior_notes
 from thetahat.language.spelling import listing
 from thetahat.present.numbers import digits_for, number
 from thetahat.present.summary import Contents
@@ -41,3 +42,5 @@ def _notes(fit: Fit) -> Iterator[str]:
         yield f"No standard error for {listing(name for name in reasons if reasons[name] == reason)}: {reason}."
     if fit.solution.exact and fit.se.notna().any():
         yield f"The other errors take {listing(fit.solution.exact)} as known."
+    if fit.model.priors:
+        yield from prior_notes(fit, has_errors=bool(fit.se.notna().any()))

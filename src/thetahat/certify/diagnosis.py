@@ -26,14 +26,14 @@ def smooth_coordinates(peak: Peak) -> Mask:
 
 def examined(objective: Objective, peak: Peak, start: Floats, proved: bool) -> Peak:
     """The peak, perhaps climbed a little further, if it is an isolated maximum."""
-    layout, smooth = objective.layout, smooth_coordinates(peak)
-    if peak.contact and (error := ridge_error(layout, sensitivities(objective, peak.point), peak.free)):
+    layout, smooth, alone = objective.layout, smooth_coordinates(peak), objective.unrestrained
+    if peak.contact and (error := ridge_error(layout, sensitivities(objective, peak.point), peak.free & alone)):
         raise error
     curvature = Curvature(restricted(peak.ascent.hessian, smooth))
     sharp = peak.ascent.outcome == "converged" and curvature.pivot > WELL_CONDITIONED
     if sharp and (proved or not _plateau(objective, peak, smooth).any()):
         return peak
-    if not objective.model.priors and (separated := separation(objective, peak)):
+    if separated := separation(objective, peak):
         raise separated
     if peak.ascent.outcome == "levelled" and curvature.definite and not peak.contact:
         # A near miss levels off long before it turns, so it gets more time.
@@ -45,8 +45,8 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool) -> P
         raise _failure(objective, peak, start)
 
     scores = sensitivities(objective, peak.point)
-    directions, flat = flat_directions(scores, smooth, 1e-9 if curvature.definite else 1e-5)
-    if flat.any() and curvature.pivot <= WELL_CONDITIONED and not objective.model.priors:
+    directions, flat = flat_directions(scores, smooth & alone, 1e-9 if curvature.definite else 1e-5)
+    if flat.any() and curvature.pivot <= WELL_CONDITIONED:
         raise _flatness(objective, peak, directions, flat)
     running = _plateau(objective, peak, smooth) | (
         _still_moving(objective, peak, smooth, curvature) & curvature.definite
@@ -136,8 +136,8 @@ def _failure(objective: Objective, peak: Peak, start: Floats) -> ThetahatError:
             "Fix or bound a parameter, add a prior, or use a simpler model."
         )
     if ascent.outcome != "infeasible":
-        directions, flat = flat_directions(sensitivities(objective, peak.point), peak.free, 1e-5)
-        if flat.any() and not objective.model.priors:
+        directions, flat = flat_directions(sensitivities(objective, peak.point), peak.free & objective.unrestrained, 1e-5)
+        if flat.any():
             return _flatness(objective, peak, directions, flat)
     how = {"exhausted": "ran out of steps", "infeasible": "found no derivatives at its start"}
     return ConvergenceError(

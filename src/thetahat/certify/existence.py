@@ -57,11 +57,13 @@ def separation(objective: Objective, peak: Peak) -> NoMaximumError | None:
         indices = [k for k, predictor in enumerate(layout.predictors) if predictor.parameter.name == name]
         coordinates = np.zeros(layout.size, dtype=bool)
         coordinates[layout.blocks[indices[0]].start : layout.blocks[indices[-1]].stop] = True
+        if not (objective.unrestrained & coordinates).any():
+            continue
         conditions, open_, rows = (_level_conditions if layout.unknowns.probabilities else _row_conditions)(
             objective, peak.point, indices
         )
-        conditions = conditions[:, np.flatnonzero(layout.free[coordinates])]
-        coordinates &= layout.free
+        conditions = conditions[:, np.flatnonzero(objective.unrestrained[coordinates])]
+        coordinates &= objective.unrestrained
         hints = np.array([peak.point[coordinates], peak.ascent.step[coordinates]]).T
         if (found := _recession(conditions, open_, hints)) is not None:
             directions = np.zeros((layout.size, found[0].shape[1]))
@@ -174,11 +176,12 @@ def _explain(objective: Objective, peak: Peak, parameter: str, names: list[str],
             else f"rule out some outcomes of {response} in {count}"
         )
     firth = "use firth=True (--firth), " if suits_firth(objective) else ""
+    example = names[0] if model.priors else f"{parameter}[*]"
     # With every row decided, nothing is left to determine the other parameters either.
     unsettled = objective.layout.names if len(rows) == size and not objective.layout.unknowns.probabilities else names
     return NoMaximumError(
         f"There is no maximum, because of separation: the likelihood keeps rising as {listing(names)} "
         f"run{'s' * (len(names) == 1)} off to infinity. These terms {cause}. You can {firth}add a prior such as "
-        f"{parameter}[*] ~ Normal(0, 2.5), merge sparse levels, or drop the term.",
+        f"{example} ~ Normal(0, 2.5), merge sparse levels, or drop the term.",
         limit_of(objective.layout, peak.point, unsettled),
     )

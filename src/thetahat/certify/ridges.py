@@ -29,6 +29,8 @@ def sensitivities(objective: Objective, point: Floats) -> Floats:
 
 def flat_directions(matrix: Floats, free: Mask, tolerance: float = SINGULAR) -> tuple[Floats, Mask]:
     """The directions in which the matrix does not answer, as columns, and the coordinates that take part."""
+    if not free.any():
+        return np.zeros((len(free), 0)), free.copy()
     columns = matrix[:, free] / np.abs(matrix[:, free]).max(axis=0, initial=1e-300)
     sizes = np.maximum(np.linalg.norm(columns, axis=0), 1e-300)
     _, singular, right = np.linalg.svd(np.linalg.qr(columns / sizes, mode="r"))
@@ -53,8 +55,6 @@ def not_identified(names: list[str], advice: str = "") -> NotIdentifiedError:
 
 
 def ridge_error(layout: Layout, matrix: Floats, free: Mask) -> NotIdentifiedError | None:
-    if not free.any():
-        return None
     directions, taking_part = flat_directions(matrix, free)
     return not_identified(involved(layout, directions, taking_part)) if taking_part.any() else None
 

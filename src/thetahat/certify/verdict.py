@@ -9,9 +9,11 @@ from thetahat.arrays import Floats, Mask
 from thetahat.certify.diagnosis import end_value, examined, smooth_coordinates
 from thetahat.certify.existence import check_something_is_observed
 from thetahat.certify.normalisation import Normalisation
+from thetahat.certify.optimality import conditions_met, examined_at_corners, flat_top, walls_reached, without_errors
 from thetahat.certify.point_mass import point_mass
 from thetahat.certify.solution import Certificate, Solution
-from thetahat.errors import DataError, ModelError
+from thetahat.certify.unbounded import check_bounded, corner_left_aside
+from thetahat.errors import DataError, ModelError, NoMaximumError
 from thetahat.language.spelling import listing
 from thetahat.objective import Objective
 from thetahat.solve.firth import firth as solve_firth
@@ -45,20 +47,34 @@ def solve(objective: Objective, start: Mapping[str, float], seed: int = 0, firth
         if firth:
             return _firth_solution(objective, start, seed)
         check_something_is_observed(objective)
+        collapse = check_bounded(objective)
         normalisation = Normalisation(objective) if objective.model.family.own else None
         found = search(objective, start, seed, normalisation.holds if normalisation else None)
-        peak = found.peaks[0]
-        if peak.ascent.outcome == "infeasible":
-            _require_feasible(objective, peak.point)
-        if normalisation is not None:
-            normalisation.check(peak.point if peak.ascent.outcome == "converged" else found.starts[0])
-        if perfect := point_mass(objective, peak.point, suspected=peak.ascent.outcome != "converged"):
-            return perfect
-        peak = examined(objective, peak, found.starts[0], proved=found.proof is not None)
-        if normalisation is not None and found.peaks[0].ascent.outcome != "converged":
-            normalisation.check(peak.point)
-        peak = _in_canonical_form(objective, peak)
-        return solution_at(objective, peak, _certificate(objective, peak, found))
+        return certified(objective, found, normalisation, collapse)
+
+
+def certified(
+    objective: Objective, found: Search, normalisation: Normalisation | None, collapse: NoMaximumError | None
+) -> Solution:
+    """`collapse` is the error for a failed climb, where only a prior stands against a perfect fit."""
+    peak = found.peaks[0]
+    if peak.ascent.outcome == "infeasible":
+        _require_feasible(objective, peak.point)
+    if collapse is not None and (not peak.ascent.level or peak.ends):
+        raise collapse
+    if normalisation is not None:
+        normalisation.check(peak.point if peak.ascent.outcome == "converged" else found.starts[0])
+    if perfect := point_mass(objective, peak.point, suspected=peak.ascent.outcome != "converged"):
+        return perfect
+    examine = examined if objective.corners is None else examined_at_corners
+    peak = examine(objective, peak, found.starts[0], proved=found.proof is not None)
+    if normalisation is not None and found.peaks[0].ascent.outcome != "converged":
+        normalisation.check(peak.point)
+    peak = _in_canonical_form(objective, peak)
+    certificate = certificate_of(objective, peak, found)
+    if collapse is not None:
+        certificate = replace(certificate, reason=certificate.reason + corner_left_aside(objective))
+    return solution_at(objective, peak, certificate)
 
 
 def _in_canonical_form(objective: Objective, peak: Peak) -> Peak:
@@ -85,18 +101,23 @@ def solution_at(objective: Objective, peak: Peak, certificate: Certificate) -> S
     no_error = dict.fromkeys(exact, "it is on a boundary, where its estimate is not near Normal")
     edge = "a kink, which has no curvature" if peak.contact == "kink" else "an edge, where the score is not zero"
     no_error |= {names[k]: f"the maximum is at {edge}" for k in peak.touching}
-    loglik = peak.value if objective.prior is None else objective.without_prior(peak.point, 0).value
+    loglik = peak.value
+    if objective.prior is not None:
+        loglik -= objective.prior(peak.point, 0).value
+        exact |= objective.prior.exact_values(peak.point)
+        no_error |= without_errors(objective, peak)
     regular = smooth_coordinates(peak)
     return Solution(layout, peak.point, loglik, peak.value, peak.ascent.hessian, regular, certificate, exact, no_error)
 
 
-def _certificate(objective: Objective, peak: Peak, found: Search) -> Certificate:
+def certificate_of(objective: Objective, peak: Peak, found: Search) -> Certificate:
     layout, family = objective.layout, objective.model.family
     if not layout.free.any():
         if layout.names:
             return Certificate("boundary", "Only one level occurs, so its probability is 1.")
         return Certificate("global", "Every parameter is known, so there is nothing to estimate.")
     flat = " The top is flat, so other estimates do as well; these are in the middle of it." if peak.flat else ""
+    flat += flat_top(objective, peak)
     if found.proof is not None and len(found.peaks) == 1:
         standing = f"It is the highest, because {found.proof}."
     else:
@@ -110,16 +131,17 @@ def _certificate(objective: Objective, peak: Peak, found: Search) -> Certificate
             standing += f" The likelihood is unbounded in a corner that is left aside: {family.degenerate}."
         elif any(other.value > peak.value + 1e-3 for other in found.peaks) and not family.own:
             standing += " From another start it rose higher without reaching a peak."
-    if peak.ends or peak.contact == "wall":
+    if peak.ends or peak.contact == "wall" or walls_reached(objective, peak):
         return Certificate("boundary", f"{_boundary(objective, peak)} {standing}{flat}")
     shape = "The maximum is at a kink" if peak.contact else "The score is zero and the curvature negative"
+    shape = conditions_met(objective, peak) or shape
     if found.proof is not None:
         return Certificate("global", f"{shape}, and this is the highest point, because {found.proof}.{flat}")
     return Certificate("local", f"{shape}. {standing}{flat}")
 
 
 def _boundary(objective: Objective, peak: Peak) -> str:
-    layout, places = objective.layout, []
+    layout, places = objective.layout, walls_reached(objective, peak)
     for k, upper in peak.ends.items():
         name, value = layout.coordinates[k], end_value(objective, k, upper)
         declared = objective.model.parameters[name].range

@@ -50,6 +50,18 @@ class Matrix:
             offset=None if self.offset is None else self.offset[rows],
         )
 
+    def narrowed(self, columns: Integers) -> Matrix:
+        """Only these columns."""
+        places = np.full(self.width + 1, -1)  # the last stands for no column, as -1 does
+        places[columns] = np.arange(len(columns))
+        return replace(
+            self,
+            dense={place: self.dense[j] for place, j in enumerate(columns.tolist()) if j in self.dense},
+            indicators=tuple(replace(block, columns=places[block.columns]) for block in self.indicators),
+            centre=self.centre[columns],
+            scale=self.scale[columns],
+        )
+
     def pieces(self) -> list[slice]:
         """Runs of rows that are small enough to build."""
         step = max(1024, 8 * _DENSE_CELLS // (len(self.dense) + len(self.indicators) + 1))

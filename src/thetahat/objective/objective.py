@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.arrays import Floats
+from thetahat.arrays import Floats, Mask
 from thetahat.design.matrix import Index
 from thetahat.design.selection import spread_rows
 from thetahat.graph import Node
 from thetahat.kernels.arrays import evaluate
 from thetahat.language import Model
+from thetahat.objective.corners import Corners
 from thetahat.objective.layout import Layout
-from thetahat.objective.prior import LogPrior
+from thetahat.objective.prior import LogPrior, terms_of
 from thetahat.objective.rows import Rows, Sums
 from thetahat.objective.summing import Summer, summer
 from thetahat.symbolic.expansion import Expansion, expansion_of
@@ -33,6 +34,7 @@ class Objective:
     value: Node  # the row's log-likelihood, or a variant of it
     whole_size: int  # rows in the fit, of which `rows` may be a sample
     settings: Mapping[Node, float] = field(default_factory=dict)  # further constants that a variant needs
+    prior_weight: float = 1.0  # the power to which the prior is raised
 
     @property
     def model(self) -> Model:
@@ -52,7 +54,18 @@ class Objective:
 
     @cached_property
     def prior(self) -> LogPrior | None:
-        return LogPrior(self.layout) if self.model.priors else None
+        weight = self.prior_weight
+        return LogPrior(self.layout, terms_of(self.layout), weight) if self.model.priors and weight else None
+
+    @property
+    def corners(self) -> Corners | None:
+        """The prior's kinks and walls, if it has any."""
+        return None if self.prior is None else self.prior.corners
+
+    @property
+    def unrestrained(self) -> Mask:
+        """The free coordinates that have no prior, and which the data alone must determine."""
+        return self.layout.free if self.prior is None else self.layout.free & ~self.prior.covered
 
     def __call__(self, point: Floats, order: int = 2) -> Sums:
         sums = self.without_prior(point, order)

@@ -142,4 +142,9 @@ def _basis(model: Model, name: str, encoding: Encoding, matrix: Matrix, fixed: M
         dtype=bool,
     )
     basis = standardising(matrix, centred=encoding.names[:1] == (INTERCEPT,) and bool(unrestrained[0]))
-    return conditioned(matrix, basis, [f"{name}[{column}]" for column in encoding.names], unrestrained)
+    chosen = np.flatnonzero(unrestrained)
+    names = [f"{name}[{encoding.names[j]}]" for j in chosen]
+    if unrestrained.all():
+        return conditioned(matrix, basis, names, unrestrained)
+    conditioned(matrix.narrowed(chosen), Basis(basis.centre[chosen], basis.scale[chosen]), names, unrestrained[chosen])
+    return basis

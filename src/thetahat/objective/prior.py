@@ -1,26 +1,27 @@
 """The log-prior, on the parameters' natural scale and with no Jacobian."""
 
+from __future__ import annotations
+
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from thetahat.arrays import Floats, Integers
+from thetahat.arrays import Floats, Integers, Mask
 from thetahat.design import INTERCEPT
 from thetahat.errors import ModelError
-from thetahat.graph import Node, total, where
+from thetahat.graph import total
 from thetahat.kernels.arrays import evaluate
 from thetahat.language import Model, Prior
 from thetahat.language.spelling import suggestion
+from thetahat.objective.corners import Corners
+from thetahat.objective.density import Density, beside, density_of
 from thetahat.objective.layout import Layout
 from thetahat.objective.rows import Sums
-from thetahat.symbolic.algebra import predictor_variable
-from thetahat.symbolic.convert import to_graph
-from thetahat.symbolic.expansion import expansion_of
-from thetahat.symbolic.law import Law
-from thetahat.symbolic.unknowns import Unknowns
-
-COEFFICIENT = predictor_variable(0)
+from thetahat.symbolic.expansion import Expansion, expansion_of
+from thetahat.symbolic.unknowns import position_of
 
 
 def covered_columns(model: Model, name: str, columns: tuple[str, ...]) -> dict[str, Prior]:
@@ -40,61 +41,166 @@ def covered_columns(model: Model, name: str, columns: tuple[str, ...]) -> dict[s
     return covered
 
 
-def prior_law(prior: Prior, unknowns: Unknowns) -> Law:
-    arguments = prior.distribution.arguments.items()
-    return Law(prior.distribution.family, {symbol: to_graph(value, unknowns.symbols) for symbol, value in arguments})
+@dataclass(frozen=True)
+class Term:
+    """One prior statement, and the free coordinates that it covers."""
+
+    prior: Prior
+    density: Density
+    coordinates: Integers
+    scales: Floats | None  # a coefficient is its coordinate over its scale; None for a plain parameter
 
 
-def _logdensity(law: Law, value: Node) -> Node:
-    return where((value >= law.support[0]) & (value <= law.support[1]), law.logdensity(value), -math.inf)
+def terms_of(layout: Layout) -> tuple[Term, ...]:
+    unknowns = layout.unknowns
+    plain = {predictor.parameter.name: k for k, predictor in layout.plain.items()}
+    terms = [
+        Term(prior, density_of(prior, unknowns), np.array([plain[prior.parameter]]), None)
+        for prior in unknowns.model.priors
+        if prior.selector is None
+    ]
+    for block, predictor in layout.linear:
+        name = predictor.parameter.name
+        columns = layout.encodings[name].names
+        covered = covered_columns(unknowns.model, name, columns)
+        for prior in dict.fromkeys(covered.values()):
+            chosen = np.flatnonzero([covered.get(column) is prior for column in columns] & layout.free[block])
+            if len(chosen):
+                scales = layout.bases[name].scale[chosen]
+                terms.append(Term(prior, density_of(prior, unknowns), block.start + chosen, scales))
+    return tuple(terms)
 
 
 @dataclass(frozen=True)
-class CoefficientPrior:
-    prior: Prior
-    law: Law
-    coordinates: Integers
-    scales: Floats  # a coefficient is its coordinate over its scale
+class _Landmark:
+    """A kink or a wall of one term."""
+
+    term: Term
+    value: float  # on the natural scale
+    places: Floats  # the same in the term's coordinates
+    strengths: Floats  # zero for a wall
+    inward: int  # zero for a kink
 
 
+@dataclass(frozen=True, eq=False)
 class LogPrior:
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
-        unknowns = layout.unknowns
-        plain = (prior for prior in unknowns.model.priors if prior.selector is None)
-        self.plain = total(_logdensity(prior_law(p, unknowns), unknowns.values[p.parameter]) for p in plain)
-        self.coefficients: list[CoefficientPrior] = []
-        for block, predictor in layout.linear:
-            name = predictor.parameter.name
-            columns = layout.encodings[name].names
-            covered = covered_columns(unknowns.model, name, columns)
-            for prior in dict.fromkeys(covered.values()):
-                chosen = np.flatnonzero([covered.get(column) is prior for column in columns] & layout.free[block])
-                law = prior_law(prior, unknowns)
-                self.coefficients.append(
-                    CoefficientPrior(prior, law, block.start + chosen, layout.bases[name].scale[chosen])
-                )
+    layout: Layout
+    terms: tuple[Term, ...]
+    weight: float = 1.0
 
-    def __call__(self, point: Floats, order: int) -> Sums:
+    @cached_property
+    def covered(self) -> Mask:
+        """The coordinates that have a prior."""
+        covered = np.zeros(self.layout.size, dtype=bool)
+        for term in self.terms:
+            covered[term.coordinates] = True
+        return covered
+
+    @property
+    def curved(self) -> bool:
+        """False if the log-prior is made of straight lines in the working coordinates."""
+        return any(term.density.curved or self._is_warped(term) for term in self.terms)
+
+    def _is_warped(self, term: Term) -> bool:
+        return term.scales is None and bool(self.layout.bounded[term.coordinates[0]])
+
+    @cached_property
+    def _plain(self) -> Expansion | None:
+        values = self.layout.unknowns.values
+        parts = [term.density.of(values[term.prior.parameter]) for term in self.terms if term.scales is None]
+        return expansion_of(total(parts), [p.variable for p in self.layout.plain.values()]) if parts else None
+
+    def __call__(self, point: Floats, order: int, among: Integers | None = None) -> Sums:
+        """The Hessian is that of the coordinates `among`, which are in rising order, or of all."""
         layout = self.layout
-        _, gradient, hessian = Sums.zero(layout.size, order)
-        positions = list(layout.plain)
-        expansion = expansion_of(self.plain, [predictor.variable for predictor in layout.plain.values()])
-        value, *outputs = evaluate(expansion.outputs(order), layout.scalars(point))
-        for position, slope in zip(positions, outputs, strict=False):
-            gradient[position] = slope
-        for (j, k), curvature in zip(expansion.pairs, outputs[len(positions) :], strict=False):
-            hessian[positions[j], positions[k]] = hessian[positions[k], positions[j]] = curvature
+        value, gradient, diagonal = 0.0, np.zeros(layout.size * (order > 0)), np.zeros(layout.size)
+        for term in self.terms:
+            if term.scales is not None:
+                at = term.coordinates
+                outputs = term.density(point[at] / term.scales, layout.constants, order)
+                value += outputs[0].sum()
+                if order > 0:
+                    gradient[at] += self.weight * outputs[1] / term.scales
+                if order > 1:
+                    diagonal[at] += self.weight * outputs[2] / term.scales / term.scales
+        among = np.arange(layout.size) if among is None else among
+        hessian = np.diag(diagonal[among]) if order > 1 else np.zeros((0, 0))
+        if self._plain is not None:
+            positions = list(layout.plain)
+            own, *outputs = evaluate(self._plain.outputs(order), layout.scalars(point))
+            value += float(own)
+            for position, slope in zip(positions, outputs, strict=False):
+                gradient[position] = self.weight * slope
+            for (j, k), curvature in zip(self._plain.pairs, outputs[len(positions) :], strict=False):
+                rows, columns = among == positions[j], among == positions[k]
+                hessian[rows, columns] = hessian[columns, rows] = self.weight * curvature
+        return Sums(float(self.weight * value), gradient, hessian)
 
-        for group in self.coefficients:
-            at = group.coordinates
-            outputs = evaluate(
-                expansion_of(_logdensity(group.law, COEFFICIENT), [COEFFICIENT]).outputs(order),
-                layout.constants | {COEFFICIENT: point[at] / group.scales},
-            )
-            value = value + outputs[0].sum()
-            if len(outputs) > 1:
-                gradient[at] += outputs[1] / group.scales
-            if len(outputs) > 2:
-                hessian[at, at] += outputs[2] / group.scales**2
-        return Sums(float(value), gradient, hessian)
+    @cached_property
+    def _landmarks(self) -> list[_Landmark]:
+        return [landmark for term in self.terms for landmark in self._landmarks_of(term)]
+
+    def _landmarks_of(self, term: Term) -> Iterator[_Landmark]:
+        constants = self.layout.constants
+        for value, drop in term.density.kinks(constants).items():
+            if located := self._located(term, value):
+                yield _Landmark(term, value, located[0], self.weight * drop * located[1], 0)
+        # Where the density falls to zero, it keeps the maximum away from the end by itself.
+        for end in term.density.ends(constants):
+            if end.limit == "finite" and (located := self._located(term, end.place)):
+                places = located[0] + end.inward * self._room(term, located[0])
+                yield _Landmark(term, end.place, places, np.zeros(len(places)), end.inward)
+
+    def _located(self, term: Term, value: float) -> tuple[Floats, Floats] | None:
+        """The coordinates of a natural value, and its slope by them. None unless it is inside the parameter's range."""
+        if term.scales is not None:
+            return value * term.scales, 1 / term.scales
+        bounds = self.layout.bounds(int(term.coordinates[0]))
+        # Of a mixture's weights, only the first is a function of its own coordinate alone.
+        if not bounds.low < value < bounds.high or term.prior.parameter in self.layout.unknowns.shares[1:]:
+            return None
+        nearness = sum(1 / abs(value - end) for end in (bounds.low, bounds.high) if math.isfinite(end))
+        return np.array([position_of(value, bounds)]), np.array([1 / (nearness or 1)])
+
+    def _room(self, term: Term, places: Floats) -> Floats:
+        room: Floats = beside(places) + 1e-12 * self._is_warped(term)
+        return room
+
+    @cached_property
+    def corners(self) -> Corners | None:
+        """None if the log-prior is smooth wherever the maximum can be."""
+        if not self._landmarks:
+            return None
+        size = self.layout.size
+        low, high, used = np.full(size, -np.inf), np.full(size, np.inf), np.zeros(size, dtype=np.intp)
+        rows = sum(not landmark.inward for landmark in self._landmarks)
+        kinks, strengths = np.full((rows, size), np.inf), np.zeros((rows, size))
+        for landmark in self._landmarks:
+            at = landmark.term.coordinates
+            if landmark.inward > 0:
+                low[at] = np.maximum(low[at], landmark.places)
+            elif landmark.inward < 0:
+                high[at] = np.minimum(high[at], landmark.places)
+            else:
+                kinks[used[at], at], strengths[used[at], at] = landmark.places, landmark.strengths
+                used[at] += 1
+        return Corners(kinks[: used.max()], strengths[: used.max()], low, high)
+
+    def smooth_part(self, point: Floats, order: int, among: Integers | None = None) -> Sums:
+        """The log-prior's value, with the derivatives of what is left of it once the corners are taken out."""
+        assert self.corners is not None
+        above = point.copy()
+        for landmark in self._landmarks:
+            on = landmark.term.coordinates[point[landmark.term.coordinates] == landmark.places]
+            above[on] += self._room(landmark.term, point[on]) * (not landmark.inward)
+        _, gradient, hessian = self(above, order, among)
+        return Sums(self(point, 0).value, gradient + self.corners.slope(point, above=True), hessian)
+
+    def exact_values(self, point: Floats) -> dict[str, float]:
+        """The estimates that are on a corner, where converting their coordinates might miss it by rounding."""
+        return {
+            self.layout.coordinates[k]: landmark.value
+            for landmark in self._landmarks
+            if landmark.value or landmark.inward or self._is_warped(landmark.term)
+            for k in landmark.term.coordinates[point[landmark.term.coordinates] == landmark.places]
+        }

@@ -21,12 +21,17 @@ class LinearGaussian:
     power: float = 1.0
 
 
-@lru_cache(maxsize=256)
 def linear_gaussian(likelihood: RowLikelihood) -> LinearGaussian | None:
-    """The model's structure, if it is the Normal linear model on some scale of the response."""
+    """The structure of a model that least squares solves."""
+    return None if likelihood.unknowns.model.priors else gaussian_structure(likelihood)
+
+
+@lru_cache(maxsize=256)
+def gaussian_structure(likelihood: RowLikelihood) -> LinearGaussian | None:
+    """The likelihood's structure, if it is the Normal linear model on some scale of the response."""
     unknowns, seen = likelihood.unknowns, likelihood.observation
     family = unknowns.model.family
-    if family.gaussian is None or seen.censored or seen.truncated or unknowns.model.priors:
+    if family.gaussian is None or seen.censored or seen.truncated:
         return None
     centre, sigma = map(unknowns.law.graph, family.stated.values())
     if not is_affine(centre, unknowns.variables):

@@ -9,6 +9,7 @@ import numpy as np
 from thetahat.arrays import Floats, Mask
 from thetahat.objective import Objective
 from thetahat.solve.newton import Ascent, Space, is_usable, maximise
+from thetahat.solve.proximal import maximise_over_corners
 
 # Positions that stand for an end of a range. The first reaches it exactly; the others are for
 # densities that overflow there, and are within rounding of their limit.
@@ -18,11 +19,12 @@ FAR = (1000.0, 230.0, 46.0)
 @dataclass(frozen=True)
 class Peak:
     ascent: Ascent
-    free: Mask  # neither fixed nor held at an end
+    free: Mask  # neither fixed nor held at an end or on a corner of the prior
     ends: Mapping[int, bool] = field(default_factory=dict)  # coordinates at an end, and whether it is the upper
     contact: Literal["", "kink", "wall"] = ""  # what the peak sits on, where the likelihood is not smooth
     touching: tuple[int, ...] = ()  # the coordinates which that contact determines
     flat: bool = False  # the top is a bounded plateau, and this is its middle
+    twins: tuple[int, ...] = ()  # coordinates in which the top is flat between the prior's corners
 
     @property
     def point(self) -> Floats:
@@ -45,7 +47,15 @@ def space_of(objective: Objective, free: Mask | None = None) -> Space:
 
 def climb(objective: Objective, start: Floats, iterations: int = 300, free: Mask | None = None) -> Peak:
     space = space_of(objective, free)
-    return settle(objective, Peak(maximise(objective, start, space, iterations), space.free))
+    if objective.corners is None:
+        return settle(objective, Peak(maximise(objective, start, space, iterations), space.free))
+    ascent = maximise_over_corners(objective, start, space, iterations)
+    peak = Peak(ascent, space.free & ~objective.corners.holds(ascent.point))
+    if not (settled := settle(objective, peak)).ends:
+        return peak
+    # With those held at their ends, others may leave or reach a corner.
+    again = climb(objective, settled.point, iterations, space.free & (settled.free | ~peak.free))
+    return replace(again, ends={**settled.ends, **again.ends})
 
 
 def settle(objective: Objective, peak: Peak) -> Peak:

@@ -1,0 +1,72 @@
+"""The part of a log-prior that is not smooth, in working coordinates."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from thetahat.arrays import Floats, Integers, Mask
+
+
+@dataclass(frozen=True)
+class Corners:
+    """The penalty Σ strength · |x - kink|, which is infinite outside the walls `low` and `high`.
+
+    `kinks` and `strengths` have a row for each kink that one coordinate can have. Unused places are infinite.
+    """
+
+    kinks: Floats
+    strengths: Floats
+    low: Floats
+    high: Floats
+
+    def take(self, chosen: Integers) -> Corners:
+        return Corners(self.kinks[:, chosen], self.strengths[:, chosen], self.low[chosen], self.high[chosen])
+
+    @property
+    def kinked(self) -> Mask:
+        return np.asarray(self.strengths.any(axis=0))
+
+    @property
+    def has_walls(self) -> bool:
+        return bool(self.low.max() > -np.inf or self.high.min() < np.inf)
+
+    @property
+    def present(self) -> Mask:
+        return self.kinked | (self.low > -np.inf) | (self.high < np.inf)
+
+    def on_kink(self, point: Floats) -> Mask:
+        return np.asarray((self.kinks == point).any(axis=0))
+
+    def on_wall(self, point: Floats) -> Mask:
+        return (point <= self.low) | (point >= self.high)
+
+    def holds(self, point: Floats) -> Mask:
+        return self.on_kink(point) | self.on_wall(point)
+
+    def slope(self, point: Floats, above: bool) -> Floats:
+        """Of the kinks' penalty, just above or just below the point."""
+        past = point >= self.kinks if above else point > self.kinks
+        slopes: Floats = np.where(past, self.strengths, -self.strengths).sum(axis=0)
+        return slopes
+
+    def margins(self, point: Floats, gradient: Floats) -> tuple[Floats, Floats]:
+        """How fast the smooth function less the penalty rises on a move up, and on a move down.
+
+        The optimality conditions are that neither is above zero.
+        """
+        up, down = gradient - self.slope(point, True), self.slope(point, False) - gradient
+        up[point >= self.high], down[point <= self.low] = -np.inf, -np.inf
+        return up, down
+
+    def next_to(self, point: Floats, upward: Mask) -> Floats:
+        """The first corner that each coordinate meets on its way up or down."""
+        above = np.where(self.kinks > point, self.kinks, np.inf).min(axis=0, initial=np.inf)
+        below = np.where(self.kinks < point, self.kinks, -np.inf).max(axis=0, initial=-np.inf)
+        return np.where(upward, np.minimum(above, self.high), np.maximum(below, self.low))
+
+    def rise(self, old: Floats, new: Floats) -> float:
+        """Of the penalty, between two points within the walls."""
+        kinks = np.where(self.strengths > 0, self.kinks, 0)
+        return float((self.strengths * (np.abs(new - kinks) - np.abs(old - kinks))).sum())

@@ -1,0 +1,68 @@
+"""Where to start climbing a posterior."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from thetahat.arrays import Floats
+from thetahat.objective import Objective
+from thetahat.objective.prior import LogPrior
+from thetahat.objective.working_set import MODEST
+from thetahat.solve.peak import climb
+from thetahat.solve.positions import position_near, with_values
+from thetahat.solve.starts import starting_points
+
+FAINT = 1e-4  # the power of the prior under which the data have their own way
+
+
+def posterior_starts(
+    objective: Objective, start: Mapping[str, float], rng: np.random.Generator, thorough: bool
+) -> list[Floats]:
+    """The likelihood's starts, moved to where the prior allows.
+
+    Where the prior and the data disagree there can be a peak near each: small coefficients with
+    much noise, and large ones with little. So one more start is the peak under a faint prior.
+    """
+    prior, layout = objective.prior, objective.layout
+    assert prior is not None
+    points = starting_points(replace(objective, prior_weight=0), start, rng, thorough and layout.size <= MODEST)
+    points = [inside(prior, point) for point in points]
+    favoured = _favoured(prior, points[0])
+    points.insert(0, inside(prior, with_values(layout, favoured, start)) if start else favoured)
+    distinct = {point.tobytes(): point for point in points}.values()
+    points = [point for point in distinct if np.isfinite(objective(point, 0).value)] or points[:1]
+    if thorough:
+        freer = climb(replace(objective, prior_weight=FAINT * objective.prior_weight), points[0], 40)
+        point = np.where(freer.free | ~layout.bounded, freer.point, points[0])
+        points += [point] * bool(np.isfinite(objective(point, 0).value))
+    return points
+
+
+def _favoured(prior: LogPrior, point: Floats) -> Floats:
+    """With each coefficient that has a kink on it, so that the working set starts small."""
+    if prior.corners is None or not len(prior.corners.kinks):
+        return point
+    return np.where(prior.corners.kinked & ~prior.layout.bounded, prior.corners.kinks[0], point)
+
+
+def inside(prior: LogPrior, point: Floats) -> Floats:
+    """On a wall, or a little way in from an end where the density vanishes."""
+    layout, point = prior.layout, point.copy()
+    if prior.corners is not None:
+        point = point.clip(prior.corners.low, prior.corners.high)
+    for term in prior.terms:
+        ends, at = term.density.ends(layout.constants), term.coordinates
+        half = (ends[-1].place - ends[0].place) / 2 if len(ends) == 2 else np.inf
+        for end in ends:
+            if term.scales is not None:
+                outside = (point[at] / term.scales - end.place) * end.inward <= 0
+                places = end.place * term.scales + end.inward * np.minimum(0.01 / len(at), half * term.scales)
+            else:
+                bounds = layout.bounds(int(at[0]))
+                if not bounds.low < end.place < bounds.high:
+                    continue
+                outside = (point[at] - position_near(end.place, bounds)) * end.inward <= 0
+                places = np.array([position_near(end.place + end.inward * min(half, abs(end.place) or 1), bounds)])
+            point[at] = np.where(outside & (end.limit != "finite"), places, point[at])
+    return point
