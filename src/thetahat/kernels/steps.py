@@ -65,7 +65,8 @@ def loading(dtype: str) -> Callable[..., None]:
         target, stride, centre, factor = a[1], a[3], numbers[a[4]], numbers[a[4] + 1]
         address, row = a[2] + start * stride, 0
         while stride == size and row + LANES <= count:
-            prefetch(address + (row + BLOCK) * size)
+            for line in range(0, LANES * size, 64):
+                prefetch(address + (row + BLOCK) * size + line)
             put(work, target + row, (read_lanes(address + row * size) - centre) * factor)
             row += LANES
         put(work, target + (count & -LANES), 0.0)
@@ -127,6 +128,10 @@ def add_up(a: Pointer, work: Pointer, numbers: Pointer, cells: Pointer, start: i
 def scatter(a: Pointer, work: Pointer, numbers: Pointer, cells: Pointer, start: int, count: int) -> None:
     """cells[code, j] += weight · slot j, over a run of slots."""
     target, weight, first, width, codes = a[1], a[2], a[3], a[4], a[5]
+    if width == 1:  # twice as fast without the inner loop
+        for row in range(count):
+            cells[target + int(work[codes + row])] += work[weight + row] * work[first + row]
+        return
     for row in range(count):
         at, value, j = target + int(work[codes + row]) * width, work[weight + row], 0
         while j < width:
