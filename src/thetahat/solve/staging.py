@@ -99,39 +99,24 @@ def _glide(whole: Objective, space: Space, point: Floats, hessian: Floats | None
     """Newton steps on all rows that keep a Hessian while it serves, until the next step should be negligible."""
     free, behind, height, before = space.free, point, -np.inf, 1.0
     curvature = None if hessian is None else Curvature(restricted(hessian, free))
-    history: list[tuple[Floats, Floats, Floats]] = []
     for _ in range(12):
         fresh = curvature is None
         sums = whole(point, 2 if fresh else 1)
-        gradient = sums.gradient[free]
-        if not np.isfinite(sums.value + gradient.sum()) or sums.value < height - 1e-12 * abs(height):
+        if not np.isfinite(sums.value + sums.gradient[free].sum()) or sums.value < height - 1e-12 * abs(height):
             return behind
         if curvature is None:
             curvature = Curvature(restricted(sums.hessian, free))
-        if not curvature.definite or not gradient.any():
+        if not curvature.definite:
             break
-        base, step = point[free], curvature.step(gradient)
-        history = [] if fresh else [*history, (base, gradient, step)]
-        if len(history) > 1:
-            base, gradient, step = _mixed(history)
-        typical = np.sqrt(abs(gradient @ step) / space.size)
-        length = float(max(np.abs(step[space.unitless[free]]).max(initial=0), 3 * typical))
+        step = np.zeros(len(point))
+        step[free] = curvature.step(sums.gradient[free])
+        typical = np.sqrt(abs(sums.gradient[free] @ step[free]) / space.size)
+        length = float(max(np.abs(step[space.unitless]).max(initial=0), 3 * typical))
         if not length < 2:
             break
-        behind, height, point = point, sums.value, point.copy()
-        point[free] = base + step
+        behind, height, point = point, sums.value, point + step
         rate = length if fresh else length / before
-        if length * rate < SETTLED:
+        if 2 * length * rate < SETTLED:
             break
         curvature, before = curvature if rate < _CONTRACTION else None, length
     return point
-
-
-def _mixed(history: list[tuple[Floats, Floats, Floats]]) -> tuple[Floats, Floats, Floats]:
-    """The average of earlier points, gradients and steps whose step is shortest: Anderson's acceleration."""
-    points, gradients, steps = map(np.array, zip(*history, strict=True))
-    products = gradients @ steps.T
-    sizes = np.sqrt(np.abs(products.diagonal()))
-    weights = np.linalg.lstsq(products / sizes / sizes[:, None], 1 / sizes, rcond=1e-10)[0] / sizes
-    weights /= weights.sum()
-    return weights @ points, weights @ gradients, weights @ steps
