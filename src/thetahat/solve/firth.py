@@ -26,7 +26,7 @@ def suits_firth(objective: Objective) -> bool:
     return suits and not objective.likelihood.walls and is_affine(objective.expansion.gradient[0], [RESPONSE])
 
 
-def _information_and_adjustment(objective: Objective) -> tuple[Node, Node]:
+def information_and_adjustment(objective: Objective) -> tuple[Node, Node]:
     """A row's expected information, and log |dμ/dη|."""
     if not suits_firth(objective):
         raise ModelError(
@@ -47,7 +47,7 @@ def firth(objective: Objective, start: Floats) -> Peak:
     With h held still, those are the score equations of a concave likelihood. So Newton's method and
     new leverages take turns. On a canonical link the result is the mode under Jeffreys' prior.
     """
-    information, adjustment = _information_and_adjustment(objective)
+    information, adjustment = information_and_adjustment(objective)
     rows, space, point = objective.rows, space_of(objective), start
     value = objective.value + where(_LEVERAGE > 0, 0.5 * _LEVERAGE * adjustment, 0)
     matrix = next(iter(rows.matrices.values()), None)
