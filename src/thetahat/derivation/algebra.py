@@ -4,12 +4,14 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
+import numpy as np
 import sympy
 from sympy import Add, Expr, Mul, Symbol, exp, log
 
 from thetahat.derivation.nodes import Indicator, Total, by_row, outermost
 from thetahat.derivation.problem import Problem
 from thetahat.derivation.signs import Signs
+from thetahat.derivation.world import World
 
 Test = Callable[[Expr], bool]
 
@@ -39,7 +41,12 @@ def masked(rewrite: Callable[[Expr], Expr], expression: Expr) -> Expr:
 
 
 def is_zero(expression: Expr) -> bool:
-    return bool(masked(lambda e: sympy.expand(sympy.together(e).as_numer_denom()[0]), expression) == 0)
+    def numerator(rational: Expr) -> Expr:
+        point = {s: sympy.Rational(k * k + 101, 37) for k, s in enumerate(sympy.ordered(rational.free_symbols))}
+        probe = rational.xreplace(point)  # which settles most cases at a fraction of the cost
+        return probe if probe.is_Rational and probe != 0 else sympy.expand(sympy.together(rational).as_numer_denom()[0])
+
+    return bool((masked(numerator, expression) if expression.has(Add) else expression) == 0)
 
 
 def terms(expression: Expr, opened: Test = lambda _: False) -> list[Expr]:
@@ -47,7 +54,7 @@ def terms(expression: Expr, opened: Test = lambda _: False) -> list[Expr]:
     if expression.is_Add:
         return [term for part in expression.args for term in terms(part, opened)]
     if expression.is_Mul:
-        return [Mul(*choice) for choice in itertools.product(*(terms(f, opened) for f in expression.args))]
+        return [_product(choice) for choice in itertools.product(*(terms(f, opened) for f in expression.args))]
     if expression.is_Atom or not opened(expression):
         return [expression]
     if isinstance(expression, sympy.sin | sympy.cos) and expression.args[0].is_Add:
@@ -56,6 +63,18 @@ def terms(expression: Expr, opened: Test = lambda _: False) -> list[Expr]:
     if base.is_Add and exponent.is_Integer and 1 < exponent <= 4:
         return list(Add.make_args(Add(*map(Mul.fromiter, itertools.product(terms(base, opened), repeat=exponent)))))
     return [Mul(*(base**part for part in terms(exponent)))]
+
+
+def _product(factors: Iterable[Expr]) -> Expr:
+    """Indicators multiply into one, which is 0 if their cases exclude each other."""
+    cases, others = sympy.sift(Mul.make_args(Mul(*factors)), lambda f: isinstance(f, Indicator), binary=True)
+    return Mul(Indicator(sympy.And(*(case.args[0] for case in cases))), *others)
+
+
+def split_by_row(product: Expr) -> tuple[Expr, Expr]:
+    """The factors that are the same in every row, and the others."""
+    varying, constant = sympy.sift(Mul.make_args(product), by_row, binary=True)
+    return Mul(*constant), Mul(*varying)
 
 
 def collected(parts: Iterable[Expr], inner: Test) -> dict[Expr, Expr]:
@@ -68,12 +87,21 @@ def collected(parts: Iterable[Expr], inner: Test) -> dict[Expr, Expr]:
 
 
 class Algebra:
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.sign = problem, Signs(problem)
+    def __init__(self, problem: Problem, examples: Callable[[], list[World]]) -> None:
+        """The trials in `examples` only settle which way round a bracket is written."""
+        self.problem, self.sign, self._examples = problem, Signs(problem), examples
+        self._counts: list[Expr] = []  # of cases that between them hold every row once
 
     def factored(self, expression: Expr) -> Expr:
         """As one fraction in factors, each turned so that it is positive: p(1 - p), not -p(p - 1)."""
-        return self.turned(masked(sympy.factor, expression))
+        product = masked(sympy.factor, expression)
+        if self._counts and product.has(*self._counts):
+            last = {self._counts[-1]: self.problem.size - Add(*self._counts[:-1])}
+            product = Mul(*(shortest(f, masked(sympy.factor, f.xreplace(last))) for f in Mul.make_args(product)))
+        return self.turned(product)
+
+    def is_partition(self, cases: list[Expr]) -> bool:
+        return set(map(Total, cases)) == set(self._counts)
 
     def turned(self, product: Expr) -> Expr:
         coefficient, factors, doubtful = sympy.S.One, [], []
@@ -83,7 +111,7 @@ class Algebra:
                 coefficient *= factor
             elif not (base.is_Add and exponent.is_Integer):
                 factors.append(factor)
-            elif (sign := self.sign(base)) == -1:
+            elif (sign := self._usual_sign(base)) == -1:
                 coefficient *= (-1) ** exponent
                 factors.append((-base) ** exponent)
             else:
@@ -91,6 +119,22 @@ class Algebra:
         if coefficient < 0 and doubtful and not all(t.as_coeff_Mul()[0] > 0 for t in doubtful[0].args):
             coefficient, doubtful[0] = -coefficient, -doubtful[0]
         return Mul(coefficient, *factors, *doubtful)
+
+    def _usual_sign(self, bracket: Expr) -> int | None:
+        """A residual counts as positive when it is written with the response first."""
+        if sign := self.sign(bracket, depth=2):
+            return sign
+        if len(signs := {bool(term.as_coeff_Mul()[0] > 0) for term in bracket.args}) == 1:
+            return 1 if True in signs else -1
+        observed = [term for term in bracket.args if by_row(term) and term.has(self.problem.response)]
+        if len(observed) == 1 and not by_row(observed[0].xreplace({self.problem.response: sympy.S(2)})):
+            return 1 if observed[0].as_coeff_Mul()[0] > 0 else -1
+        worlds = self._examples()
+        symbols = self.problem.unfolded(bracket).free_symbols
+        if by_row(bracket) or symbols.intersection(self.problem.unknowns) or symbols - worlds[0].values.keys():
+            return None
+        signs = {bool(np.all(world(bracket) >= 0)) for world in worlds}
+        return None if len(signs) > 1 else 1 if True in signs else -1
 
     def tidy(self, expression: Expr) -> Expr:
         """The shortest of a few forms."""
@@ -102,25 +146,31 @@ class Algebra:
         """With the logarithm of every product taken apart, and cases on the data turned into indicators."""
         if expression.has(sympy.Piecewise):
             expression = self._by_cases(expression)
-        return self._rewritten(expression)
+        expression = self._rewritten(expression)
+        # Γ(x + 1) = x Γ(x), wherever that lets two of them cancel.
+        for high, low in itertools.permutations(outermost(expression, sympy.loggamma), 2):
+            if (gap := high.args[0] - low.args[0]).is_Integer and 0 < gap <= 8:
+                expression = expression.xreplace({high: low + Add(*(log(low.args[0] + k) for k in range(gap)))})
+        return expression
 
     def _by_cases(self, expression: Expr) -> Expr:
-        folded = sympy.piecewise_fold(expression)
+        folded, response = sympy.piecewise_fold(expression), self.problem.response
         unknowns = [*self.problem.parameters, *(block.value for block in self.problem.blocks)]
         if not isinstance(folded, sympy.Piecewise) or any(case.has(*unknowns) for _, case in folded.args):
             return expression
-        support, response = self.problem.law.support, self.problem.response
-        few = support.discrete and (support.high - support.low).is_Integer and support.high - support.low < 12
-        if few and all(case.free_symbols <= {response} for _, case in folded.args):
-            values = range(support.low, support.high + 1)
-            return Add(*(Indicator(sympy.Eq(response, k)) * folded.subs(response, k) for k in values))
-        parts, earlier = [], sympy.false
-        for piece, case in folded.args:
-            if piece != -sympy.oo:
+        cases: dict[Expr, Expr] = defaultdict(lambda: sympy.false)  # by the value that they give
+        if self.problem.outcomes and all(case.free_symbols <= {response} for _, case in folded.args):
+            for outcome in self.problem.outcomes:
+                cases[folded.subs(response, outcome)] |= sympy.Eq(response, outcome)
+        else:
+            earlier = sympy.false
+            for piece, case in folded.args:
                 at = {response: case.rhs} if isinstance(case, sympy.Eq) and case.lhs == response else {}
-                parts.append(Indicator(case & ~earlier) * piece.xreplace(at))
-            earlier |= case
-        return Add(*parts)
+                cases[piece.xreplace(at)] |= case & ~earlier
+                earlier |= case
+        cases.pop(-sympy.oo, None)
+        self._counts = self._counts or [Total(Indicator(case)) for case in cases.values()] * (len(cases) > 1)
+        return Add(*(Indicator(case) * piece for piece, case in cases.items()))
 
     def _rewritten(self, expression: Expr) -> Expr:
         if expression.is_Atom or isinstance(expression, Indicator | sympy.Piecewise):
@@ -155,8 +205,13 @@ class Algebra:
         logs, rest = [], []
         for factor in Mul.make_args(argument):
             base, exponent = factor.as_base_exp()
+            if base.is_Add and (content := base.as_content_primitive())[0] != 1:
+                logs.append(exponent * sympy.expand_log(log(content[0]), factor=True))
+                base = content[1]
             if self.sign(base) != 1 and exponent.is_Integer:
-                rest.append(factor)
+                rest.append(base**exponent)
+            elif isinstance(base, sympy.Abs):  # which is no kink, since the density is not defined there
+                logs.append(exponent * log(base.args[0] ** 2) / 2)
             elif isinstance(base, sympy.gamma):
                 logs.append(exponent * sympy.loggamma(base.args[0]))
             else:
@@ -170,6 +225,11 @@ class Algebra:
         """Σ over the rows, with all that is the same in every row brought out in front."""
         groups = collected(terms(row, opened), by_row)
         return Add(*(factor * (self.problem.size if part == 1 else Total(part)) for part, factor in groups.items()))
+
+    def pulled(self, row: Expr) -> Expr:
+        """Σ over the rows with only a common factor brought out, so that a residual stays in one piece."""
+        constant, varying = split_by_row(self.turned(sympy.factor_terms(row)))
+        return constant * (self.problem.size if varying == 1 else Total(varying))
 
     def separated(self, expression: Expr, *symbols: Symbol) -> Expr:
         """With the symbols brought out of every sum that lets go of them."""
@@ -192,7 +252,9 @@ class Algebra:
         rest = collected(terms(groups.pop(sympy.S.One, sympy.S.Zero)), is_statistic)
         numeric, plain = sympy.sift(terms(rest.pop(sympy.S.One, sympy.S.Zero)), _has_numeric_log, binary=True)
         constant = sympy.factor_terms(Add(*numeric)).replace(lambda e: e.is_Add and e.is_number, sympy.logcombine)
-        return Add(*(self.tidy(factor) * part for part, factor in (groups | rest).items()), *plain, constant)
+        return Add(
+            *(self.turned(self.tidy(factor) * part) for part, factor in (groups | rest).items()), *plain, constant
+        )
 
 
 def _has_numeric_log(term: Expr) -> bool:

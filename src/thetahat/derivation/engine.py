@@ -1,14 +1,17 @@
 """Which rules apply, and in what order."""
 
+from sympy import Tuple
+
 from thetahat.derivation.checking.claims import Define
 from thetahat.derivation.problem import Block
 from thetahat.derivation.rules import likelihood, regression, simplex
 from thetahat.derivation.rules.bias import state_exact_bias
 from thetahat.derivation.rules.iteration import conclude, iterate
 from thetahat.derivation.rules.least_squares import NormalEquations
+from thetahat.derivation.rules.linear_curves import BY_HAND, LinearCurve, as_least_squares
 from thetahat.derivation.rules.losses import Curve, find_curve, is_entangled, name_loss, squares
 from thetahat.derivation.rules.moments import Moments
-from thetahat.derivation.rules.objective import Objective
+from thetahat.derivation.rules.objective import Objective, hat
 from thetahat.derivation.rules.penalties import add_penalty, state_soft_threshold
 from thetahat.derivation.rules.precision import state_first_order_bias, state_information
 from thetahat.derivation.rules.sequence import solve_in_turn, state_estimates
@@ -20,7 +23,7 @@ from thetahat.derivation.writing.prose import each, m
 
 def work_out(sheet: Sheet) -> None:
     problem = sheet.problem
-    if any(bounds.kind == "simplex" for bounds in problem.ranges.values()):
+    if problem.categorical:
         if problem.blocks:
             simplex.softmax_regression(sheet, problem.blocks[0])
         else:
@@ -38,8 +41,15 @@ def work_out(sheet: Sheet) -> None:
     if problem.priors:
         likelihood.add_priors(objective)
     sheet.heading = "The estimate"
+    fit = as_least_squares(sheet, curve) if curve else None
+    linear = LinearCurve(objective, curve, fit) if curve and fit and len(fit.columns) > BY_HAND else None
+    if linear:
+        linear.solve()
+        objective.show_profile(linear.symbols)
     _plain_parameters(objective)
-    _properties(objective)
+    if fit and all(symbol.name in sheet.estimates for symbol in fit.columns):
+        sheet.least_squares = fit
+    _properties(objective, linear)
 
 
 def _definitions(sheet: Sheet, curve: Curve | None) -> list[Define]:
@@ -56,25 +66,42 @@ def _plain_parameters(objective: Objective) -> None:
         iterate(objective)
 
 
-def _properties(objective: Objective, linear: NormalEquations | None = None) -> None:
+def _properties(objective: Objective, linear: NormalEquations | LinearCurve | None) -> None:
     sheet, problem = objective.sheet, objective.sheet.problem
     moments, information = Moments(sheet.algebra, objective.row), None
     if not problem.model.priors:
         sheet.heading = "The precision"
+        if objective.curvature:
+            sheet.add(
+                "The curvature at the estimate, with the score equation used to take the data out. The sharper the "
+                "peak, the more precise the estimate.",
+                objective.curvature,
+            )
         if linear:
             linear.state_variance()
         information = state_information(objective, moments)
     sheet.heading = "The bias"
     if linear:
         linear.state_bias()
-    left = [symbol for symbol in problem.parameters if not state_exact_bias(objective, moments, symbol)]
-    regular = not (problem.edges or problem.blocks or any(is_kinked(objective.row, s) for s in problem.parameters))
+    left = [s for s in problem.parameters if s.name not in sheet.bias and not state_exact_bias(objective, moments, s)]
+    regular = not (problem.edges or linear or any(is_kinked(objective.row, s) for s in problem.parameters))
     if left and information and regular:
         state_first_order_bias(objective, moments, information, left)
+    if not problem.model.priors and (
+        unknown := [hat(s) for s in left if s.name in sheet.estimates.keys() - sheet.bias]
+    ):
+        sheet.notes.append(f"No rule gives the bias of {each(unknown)}.")
 
 
 def _regression(objective: Objective, curve: Curve | None) -> None:
     sheet, problem = objective.sheet, objective.sheet.problem
+    if problem.unfolded(Tuple(problem.law.support.low, problem.law.support.high)).has(*problem.unknowns):
+        sheet.notes.append(
+            "The support moves with the unknowns, so the maximum may lie where a row meets its edge, and not where "
+            "the gradient vanishes. The rules do not take that further for a formula."
+        )
+        conclude(objective)
+        return
     if curve:
         name_loss(objective, curve, curve.value)
     if problem.priors:
@@ -87,7 +114,7 @@ def _regression(objective: Objective, curve: Curve | None) -> None:
             "The steps stop here: the rules take one prior on one formula's coefficients, of the ridge or the lasso kind."
         )
         return
-    sheet.heading = "The estimate"
+    sheet.heading, concave = "The estimate", False
     if block and form and penalty and penalty.kind == "lasso":
         state_soft_threshold(objective, block, form, penalty)
     elif block and form:
@@ -109,14 +136,16 @@ def _regression(objective: Objective, curve: Curve | None) -> None:
             regression.state_reweighting(objective, block, gradients[block.coefficients], penalty)
             return
         if curve and not problem.blocks:
+            concave = regression.state_curvature(objective, curve)
             regression.state_scoring(objective, curve)
+        else:
+            sheet.notes.append("Newton's method solves the equations for all the unknowns together.")
     regression.state_other_scores(objective)
-    conclude(objective)
+    conclude(objective, concave)
 
 
 def _after_least_squares(objective: Objective, linear: NormalEquations, block: Block) -> None:
-    if objective.remaining:
-        objective.show_profile([block.coefficients])
+    objective.show_profile([block.coefficients])
     _plain_parameters(objective)
     if linear.penalty:
         linear.state_limit()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-from sympy import Symbol
+from sympy import Symbol, sqrt
 
 from thetahat.data import Factor, Table, as_table
 from thetahat.derivation.nodes import Datum
@@ -27,7 +27,7 @@ def evaluate(sheet: Sheet, data: object, fixed: Mapping[str, float]) -> "pd.Seri
             "This model has no closed form to evaluate. Use thetahat.fit, which finds the maximum numerically."
         )
     table = _complete_rows(problem, data)
-    if _is_categorical(problem):
+    if problem.categorical:
         labels, name = table.factor(problem.model.response), problem.parameters[0].name
         hits = np.equal.outer(labels.codes, np.unique(labels.codes)).astype(float)
         values = {problem.size: len(table), **dict.fromkeys(sheet.estimates[name].atoms(Datum), hits)}
@@ -39,22 +39,23 @@ def evaluate(sheet: Sheet, data: object, fixed: Mapping[str, float]) -> "pd.Seri
     for datum, source in problem.sources.items():
         values[datum] = np.asarray(source_values(source, table, {}, learning=True), float)[:, None]
     world, results = World(values, problem.glossary, len(table)), {}
-    if sheet.least_squares:
-        world, results = _coefficients(sheet.least_squares, problem.blocks[0], table, world)
     closed = [symbol for symbol in problem.parameters if symbol.name in sheet.estimates]
     _check_support(problem, table, world, closed)
+    if (fit := sheet.least_squares) and problem.blocks:
+        world, results = _coefficients(fit, problem.blocks[0], table, world)
+    elif fit:
+        design = np.hstack([world.column(column) for column in fit.columns.values()])
+        solution = _least_squares(fit, design, np.zeros((0, len(fit.columns))), world)
+        world = world.where(dict(zip(map(hat, fit.columns), solution.ravel(), strict=True)))
     for symbol in closed:
         value, bounds = float(np.squeeze(world(hat(symbol)))), problem.ranges[symbol]
         if math.isnan(value):
             raise DataError(f"The formula for {symbol.name} has no value on these data, which do not determine it.")
-        # The sign of a division by zero means nothing.
-        results[symbol.name] = -value if math.isinf(value) and not bounds.low <= value <= bounds.high else value
+        if abs(value) > 1e12 and not bounds.low <= value <= bounds.high:  # a division by zero, whose sign is rounding
+            value = math.copysign(math.inf, -value)
+        results[symbol.name] = value
     order = list(problem.model.parameters)
     return pd.Series({name: results[name] for name in sorted(results, key=lambda n: order.index(n.partition("[")[0]))})
-
-
-def _is_categorical(problem: Problem) -> bool:
-    return any(bounds.kind == "simplex" for bounds in problem.ranges.values())
 
 
 def _complete_rows(problem: Problem, data: object) -> Table:
@@ -121,7 +122,6 @@ def _check_support(problem: Problem, table: Table, world: World, closed: list[Sy
 
 
 def _coefficients(form: LeastSquares, block: Block, table: Table, world: World) -> tuple[World, dict[str, float]]:
-    """The closed form, by an orthogonal factorisation: inverting XᵀX as written would lose half the digits."""
     encoding, matrix = encode(block.formula, table)
     design, selector = matrix.toarray(), block.priors[0].selector if block.priors else None
     if selector not in (None, "*", *encoding.names):
@@ -132,18 +132,23 @@ def _coefficients(form: LeastSquares, block: Block, table: Table, world: World) 
     world = world.where(
         {block.row: design, **({block.offset: matrix.offset[:, None]} if matrix.offset is not None else {})}
     )
-    roots, ridge = np.sqrt(world.column(form.weight)), np.sqrt(world(form.ridge)) * mask
+    solution = _least_squares(form, design, mask, world)
+    names = (f"{block.name}[{name}]" for name in encoding.names)
+    return world.where({hat(block.coefficients): solution}), dict(zip(names, solution.ravel().tolist(), strict=True))
+
+
+def _least_squares(form: LeastSquares, design: Value, mask: Value, world: World) -> Value:
+    """The closed form, by an orthogonal factorisation: inverting XᵀX as written would lose half the digits."""
+    roots, ridge = world.column(sqrt(form.weight)), np.sqrt(world(form.ridge)) * mask
     left = np.vstack([roots * design, ridge])
     right = np.vstack([roots * world.column(form.target), ridge.sum(axis=1, keepdims=True) * world(form.centre)])
     if not (np.isfinite(left).all() and np.isfinite(right).all()):
-        raise DataError(f"Some row has a response or a weight that {block.name}'s model does not allow.")
+        raise DataError("Some row has a weight or a covariate at which the model has no finite value.")
     lengths = np.linalg.norm(left, axis=0)
     solution, _, rank, _ = np.linalg.lstsq(left / np.where(lengths > 0, lengths, 1), right, rcond=1e-14)
     if rank < len(lengths):
         raise NotIdentifiedError(
-            f"The columns of {block.name} ~ {block.formula.text} are linearly dependent, so the normal equations have "
-            "many solutions. thetahat.fit names the columns involved."
+            "The columns of the design are linearly dependent, so the normal equations have many solutions. "
+            "thetahat.fit names the columns involved."
         )
-    solution = solution / lengths[:, None]
-    names = (f"{block.name}[{name}]" for name in encoding.names)
-    return world.where({hat(block.coefficients): solution}), dict(zip(names, solution.ravel().tolist(), strict=True))
+    return solution / lengths[:, None]

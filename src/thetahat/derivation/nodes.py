@@ -132,6 +132,10 @@ class Columns(Array):
     """The matrix with these columns."""
 
 
+class Entry(Array):
+    """Of a vector, or of the diagonal of a matrix, counting from 1."""
+
+
 class SquaredNorm(Array):
     pass
 

@@ -10,7 +10,7 @@ from sympy import Expr, Symbol
 
 from thetahat import families, special
 from thetahat.derivation.law import Law
-from thetahat.derivation.nodes import Datum, Dot, NormalCdf
+from thetahat.derivation.nodes import Datum, Dot, Estimate, NormalCdf
 from thetahat.derivation.writing.notation import can_typeset, letter
 from thetahat.families import Quadrature, Range, Support
 from thetahat.families.links import IDENTITY
@@ -110,14 +110,31 @@ class Problem:
         """A value that the response might take."""
         return self.symbol("m", "u", "z")
 
-    def unfolded(self, expression: Expr) -> Expr:
-        """With every symbol that the derivation introduced replaced by its definition."""
-        while names := expression.free_symbols & self.glossary.keys():
+    def unfolded(self, expression: Expr, estimates: bool = True) -> Expr:
+        """With every symbol that the derivation introduced replaced by its definition; the estimates, if asked."""
+        while names := [
+            s for s in expression.free_symbols & self.glossary.keys() if estimates or not isinstance(s, Estimate)
+        ]:
             expression = expression.xreplace({name: self.glossary[name] for name in names})
         return expression
 
     def is_random(self, expression: Expr) -> bool:
         return bool(self.unfolded(expression).has(self.response))
+
+    @property
+    def outcomes(self) -> list[Expr]:
+        """Every value that the response can take, if they are few enough to list."""
+        low, high = self.law.support.low, self.law.support.high
+        few = self.law.support.discrete and low.is_Integer and high.is_Integer and high - low < 12
+        return list(map(sympy.Integer, range(low, high + 1))) if few else []
+
+    @property
+    def categorical(self) -> bool:
+        return any(bounds.kind == "simplex" for bounds in self.ranges.values())
+
+    @property
+    def unknowns(self) -> list[Symbol]:
+        return [*(block.coefficients for block in self.blocks), *self.parameters]
 
     @property
     def edges(self) -> list[Symbol]:
@@ -142,7 +159,7 @@ class Problem:
             predictor=value if formula.link is IDENTITY else self.datum("eta", "zeta", "xi"),
             row=self.datum(design.lower(), "z", "v", "a"),
             design=Symbol(design, real=True),
-            coefficients=self.symbol("w", "beta", "gamma", "alpha"),
+            coefficients=self.symbol(*(("W", "B") if parameter.range.kind == "simplex" else ("w", "beta", "gamma"))),
             offset=self.datum("o") if formula.offsets else sympy.S.Zero,
             priors=priors,
             mask=self.symbol(*("I" if priors and priors[0].selector == "*" and not formula.intercept else "D"), "P"),
@@ -173,9 +190,9 @@ class Problem:
         ranges = {symbol: Range(0) if symbol.is_positive else REAL for symbol in self.known}
         for datum, source in self.sources.items():
             ranges[datum] = REAL if isinstance(source, Column) else Range(0, 1, "count")
+        ranges |= {parameter.symbol: parameter.range for parameter in plain}
         for symbol in ranges:
             ranges[symbol] &= self.law.arguments.get(symbol, REAL)
             if self.law.support.discrete and self.law.support.high.has(symbol):
                 ranges[symbol] &= COUNT
-        ranges |= {block.value: self.model.parameters[block.name].range for block in self.blocks}
-        return ranges | {parameter.symbol: parameter.range for parameter in plain}
+        return ranges | {block.value: self.model.parameters[block.name].range for block in self.blocks}

@@ -1,17 +1,27 @@
 """What `derive` returns."""
 
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from sympy import Expr, Symbol
+from sympy import EulerGamma, Expr, Symbol, loggamma, polygamma
 
 from thetahat.derivation import answers
+from thetahat.derivation.nodes import NormalCdf, NormalDensity
 from thetahat.derivation.sheet import Bias, Sheet, Status, Step
 from thetahat.derivation.writing.formats import CSS, Page
 from thetahat.derivation.writing.prose import each, m, plain
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_z = Symbol("z")
+_NOTATION = {  # by a pattern that finds it in the steps
+    r"ψ[′″]?\(": f"{m(polygamma(0, _z))} is the derivative of {m(loggamma(_z))}.",
+    "γₑ": f"{m(EulerGamma)} is Euler's constant.",
+    r"Φ\(": f"{m(NormalCdf(_z))} is the standard normal distribution function, and {m(NormalDensity(_z))} its density.",
+    r"Σ [^\x1f]*\[[^]]* [=≠<>≤≥] ": "A condition in square brackets is 1 where it holds, and 0 elsewhere.",
+}
 
 
 class Derivation:
@@ -83,4 +93,5 @@ def _legend(sheet: Sheet) -> str:
         sentences += [f"{m(block.offset)} is the offset."] * bool(block.offset)
     if problem.known:
         sentences.append(f"{each(problem.known)} {'are' if len(problem.known) > 1 else 'is'} known.")
-    return " ".join(sentences)
+    written = "".join(line for step in sheet.steps for line in step.lines)
+    return " ".join([*sentences, *(meaning for mark, meaning in _NOTATION.items() if re.search(mark, written))])

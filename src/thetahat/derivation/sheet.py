@@ -1,6 +1,6 @@
 """The page on which rules write. It takes a step only if the step passes its check."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -49,6 +49,7 @@ class LeastSquares(NamedTuple):
 
     target: Expr
     weight: Expr
+    columns: Mapping[Symbol, Expr]  # by plain parameter; none for a formula, which makes its own
     ridge: Expr = sympy.S.Zero
     centre: Expr = sympy.S.Zero
 
@@ -74,7 +75,7 @@ class Sheet:
 
     @cached_property
     def algebra(self) -> Algebra:
-        return Algebra(self.problem)
+        return Algebra(self.problem, lambda: self.scouts)
 
     @cached_property
     def scouts(self) -> list[World]:
@@ -113,9 +114,9 @@ class Sheet:
         self, expression: Expr, unknowns: Sequence[Symbol], everywhere: bool = False
     ) -> tuple[Expr, list[Define]]:
         """With a letter for each sum through which the unknowns meet the data, and the new letters' definitions."""
-        relevant = sympy.Add(*(term for term in sympy.Add.make_args(expression) if everywhere or term.has(*unknowns)))
+        relevant = expression if everywhere else expression.as_independent(*unknowns, as_Add=True)[1]
         definitions = []
-        for total in outermost(relevant, Total):
+        for total in sorted(outermost(relevant, Total), key=lambda total: not self.problem.is_random(total)):
             if not total.has(*unknowns) and total not in self._statistics:
                 definitions.append(self.letter(total, *self._letters(total)))
         return self.lettered(expression), definitions
@@ -134,9 +135,20 @@ class Sheet:
         """With the sums back in place of their letters."""
         return expression.xreplace({letter: total for total, letter in self._statistics.items()})
 
+    def for_display(self, formula: Expr) -> Expr:
+        """Spelt out, unless that repeats sums or makes it long."""
+        spelt = self.spelt_out(formula)
+        return spelt if spelt.count(Total) <= 2 else formula
+
     def _letters(self, total: Expr) -> list[str]:
         summand = total.args[0]
-        if isinstance(summand, Indicator) and isinstance(case := summand.args[0], sympy.Eq) and case.rhs.is_Integer:
-            return [f"{self.problem.size.name}{abs(case.rhs)}", *"STUV"]
+        case = summand.args[0] if isinstance(summand, Indicator) else None
+        if (
+            isinstance(case, sympy.Eq)
+            and case.lhs == self.problem.response
+            and case.rhs.is_nonnegative
+            and case.rhs.is_Integer
+        ):
+            return [f"{self.problem.size.name}{case.rhs}", *"STUV"]
         fitted = total.has(Estimate, *(name for name in self.problem.glossary if isinstance(name, Datum)))
         return list("QRSTUV" if fitted else "STUVABC")

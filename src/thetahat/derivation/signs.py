@@ -1,6 +1,7 @@
 """The sign of an expression, argued from the ranges of its symbols."""
 
 import math
+from collections.abc import Iterable
 
 import sympy
 from sympy import Expr, Symbol
@@ -21,12 +22,19 @@ class Signs:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.positive: set[Expr] = set()  # because the density takes their logarithms
+        self._found: dict[tuple[Expr, int, int], int | None] = {}
         support = problem.law.support
         for expression in (support.high - support.low, *(a for a, r in problem.law.arguments.items() if r.low >= 0)):
             self.positive.add(expression)
 
     def __call__(self, expression: Expr, depth: int = 4) -> int | None:
         """1, -1 or 0, or None if no argument is found."""
+        key = expression, depth, len(self.positive)
+        if key not in self._found:
+            self._found[key] = self._argue(expression, depth)
+        return self._found[key]
+
+    def _argue(self, expression: Expr, depth: int) -> int | None:
         if expression.is_number:
             return int(sympy.sign(expression)) if expression.is_comparable else None
         if expression in self.positive or isinstance(expression, _ALWAYS_POSITIVE) or expression.is_positive:
@@ -49,7 +57,7 @@ class Signs:
             return 1 if self(expression.args[0], depth) == 1 else None
         if isinstance(expression, Aggregate):
             return self(expression.args[0], depth)
-        if expression.is_Add and (sign := _common([self(term, depth) for term in expression.args])) is not None:
+        if expression.is_Add and (sign := self._common(expression.args, depth)) is not None:
             return sign
         return (
             self._by_argument(expression, depth - 1) if depth and (expression.is_Add or expression.is_Symbol) else None
@@ -58,9 +66,16 @@ class Signs:
     def _by_argument(self, expression: Expr, depth: int) -> int | None:
         if sympy.count_ops(expression) > 40:
             return None
-        for variable in [*outermost(expression, NormalCdf), *sorted(expression.free_symbols, key=str)]:
-            if (sign := self._at_ends(expression, variable, depth)) is not None:
-                return sign
+        # The response goes first, since its ends may hold the other symbols.
+        symbols = sorted(expression.free_symbols, key=lambda symbol: (symbol != self.problem.response, symbol.name))
+        limits = next(
+            filter(
+                None, (self._at_ends(expression, v) for v in [*outermost(expression, NormalCdf, Indicator), *symbols])
+            ),
+            [],
+        )
+        if limits and (sign := self._common(limits, depth)) is not None:
+            return sign
         if (unfolded := self.problem.unfolded(expression)) != expression:
             return self(unfolded, depth + 1)
         if (summand := self._summand(expression)) is not None:
@@ -68,11 +83,14 @@ class Signs:
         merged = sympy.together(expression) if not expression.has(Aggregate) else expression
         return None if merged.is_Add or merged.is_Symbol else self(merged, depth)
 
-    def _at_ends(self, expression: Expr, variable: Expr, depth: int) -> int | None:
+    def _at_ends(self, expression: Expr, variable: Expr) -> list[Expr]:
         """An expression that is linear in a variable, or in its logarithm, has the sign that it has at both ends."""
-        low, high = self.ends(variable)
-        if not (low.is_finite or high.is_finite) or any(a.has(variable) for a in outermost(expression, Aggregate)):
-            return None
+        low, high = self._ends(variable)
+        if not (low.is_finite or high.is_finite) or any(
+            part != variable and part.has(variable)
+            for part in outermost(expression, Aggregate, Indicator, sympy.Piecewise)
+        ):
+            return []
         stand_in = sympy.Dummy(real=True)
         for inner, scale in ((variable, lambda end: end), (sympy.log(variable), sympy.log)):
             linear = expression.xreplace({inner: stand_in})
@@ -80,17 +98,26 @@ class Signs:
                 continue
             ends = [(scale(end), side) for end, side in ((low, -1), (high, 1))]
             infinite = (sympy.oo, -sympy.oo, sympy.zoo)
-            limits = [side * slope if end in infinite else linear.xreplace({stand_in: end}) for end, side in ends]
-            return _common([self(limit, depth) for limit in limits])
-        return None
+            return [side * slope if end in infinite else linear.xreplace({stand_in: end}) for end, side in ends]
+        return []
 
-    def ends(self, variable: Expr) -> tuple[Expr, Expr]:
+    def _common(self, parts: Iterable[Expr], depth: int) -> int | None:
+        """The sign that they share, zeros aside."""
+        shared = 0
+        for part in parts:
+            sign = self(part, depth)
+            if sign is None or sign * shared < 0:
+                return None
+            shared = shared or sign
+        return shared
+
+    def _ends(self, variable: Expr) -> tuple[Expr, Expr]:
         problem = self.problem
         if variable == problem.response:
             return problem.law.support.low, problem.law.support.high
         if variable in (problem.size, problem.width):
             return sympy.S.One, sympy.oo
-        if isinstance(variable, NormalCdf):
+        if isinstance(variable, NormalCdf | Indicator):
             return sympy.S.Zero, sympy.S.One
         if isinstance(variable, Symbol) and variable in problem.ranges:
             return exact(problem.ranges[variable].low), exact(problem.ranges[variable].high)
@@ -105,8 +132,3 @@ class Signs:
                 return None
             rows.append(factor * (1 if whole == size else whole.args[0]))
         return sympy.Add(*rows)
-
-
-def _common(signs: list[int | None]) -> int | None:
-    distinct = set(signs) - {0}
-    return 0 if not distinct else distinct.pop() if len(distinct) == 1 else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -77,10 +77,20 @@ _OPERATIONS: dict[type, Callable[..., Value]] = {
     nodes.Transposed: lambda matrix: np.swapaxes(matrix, -1, -2),
     nodes.Inverse: np.linalg.inv,
     nodes.Diagonal: lambda column: column * np.eye(column.shape[-2]),
-    nodes.Columns: lambda *columns: np.concatenate(np.broadcast_arrays(*columns), axis=-1),
+    nodes.Columns: lambda *columns: np.concatenate(columns, axis=-1),
+    nodes.Entry: lambda array, k: array[..., int(k) - 1, min(int(k), array.shape[-1]) - 1][..., None, None],
     nodes.SquaredNorm: lambda column: np.sum(column * column, axis=(-2, -1), keepdims=True),
     nodes.AbsoluteNorm: lambda column: np.sum(np.abs(column), axis=(-2, -1), keepdims=True),
 }
+
+
+@lru_cache(maxsize=4096)
+def _constant(expression: Expr) -> Value | None:
+    if expression in (sympy.true, sympy.false):
+        return bool(expression)
+    if expression.free_symbols or not expression.is_number or expression.has(nodes.Node):
+        return None
+    return np.float64(expression) if expression.is_extended_real else np.float64("nan")
 
 
 class World:
@@ -111,10 +121,8 @@ class World:
     def _compute(self, expression: Expr, seen: dict[Expr, Value]) -> Value:
         if expression.is_Symbol:
             return self._value(self.glossary[expression], seen)
-        if expression in (sympy.true, sympy.false):
-            return bool(expression)
-        if not expression.free_symbols and expression.is_number and not expression.has(nodes.Node):
-            return np.float64(expression) if expression.is_extended_real else np.float64("nan")
+        if (constant := _constant(expression)) is not None:
+            return constant
         if isinstance(expression, sympy.Piecewise):
             pieces = [[self._value(part, seen) for part in pair] for pair in expression.args]
             return reduce(lambda rest, pair: np.where(pair[1], pair[0], rest), reversed(pieces), np.nan)
@@ -127,8 +135,8 @@ class World:
         if expression.is_Mul:
             switched = any(isinstance(f, nodes.Indicator | sympy.log) for f in expression.args)
             return _product(*operands) if switched else reduce(np.multiply, operands)
-        if isinstance(expression, nodes.Aggregate | nodes.Diagonal):
-            operands = [operands[0] + np.zeros((self.rows, 1))]
+        if isinstance(expression, nodes.Aggregate | nodes.Diagonal | nodes.Columns):
+            operands = [operand + np.zeros((self.rows, 1)) for operand in operands]
         if type(expression) not in _OPERATIONS:
             raise NotImplementedError(f"there is no numerical form of {type(expression).__name__}")
         return _OPERATIONS[type(expression)](*operands)

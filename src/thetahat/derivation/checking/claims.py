@@ -1,18 +1,16 @@
-"""The kinds of claim. Each prints the very expressions that it checks."""
+"""Claims that are equations. Every claim prints the very expressions that it checks."""
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import sympy
-from scipy.special import gammainc
 from sympy import Expr, Symbol
 
-from thetahat.derivation.algebra import Algebra, is_zero
-from thetahat.derivation.checking.reference import SAMPLES, Quantity, Side, quantity, scan, simulated
+from thetahat.derivation.algebra import Algebra, is_zero, masked
+from thetahat.derivation.checking.reference import Quantity, Side, quantity, scan
 from thetahat.derivation.nodes import Array, Dot, OverLevels, Total, outermost
-from thetahat.derivation.problem import Problem
 from thetahat.derivation.world import Value, World
 from thetahat.derivation.writing.notation import Math, fill, joined, related
 from thetahat.derivation.writing.prose import m
@@ -53,12 +51,24 @@ def _iff(equations: Sequence[Equation]) -> str:
     return m(joined("  ⇔  ", r" \quad\Leftrightarrow\quad ", map(_equation, equations)))
 
 
-def _vanishes(algebra: Algebra, expression: Expr) -> bool:
-    expression = algebra.problem.unfolded(expression)
+def _normal_form(algebra: Algebra, expression: Expr) -> Expr | None:
+    """Over sums that hold data alone, so that SymPy can compare it. None if it is too large, or no scalar."""
+    expression = algebra.problem.unfolded(expression, estimates=len(algebra.problem.unknowns) == 1)
     if expression.has(Array, OverLevels, sympy.Piecewise) or sympy.count_ops(expression) > 120:
-        return False
+        return None
     totals = {t: algebra.summed(sympy.expand_log(t.args[0]), lambda _: True) for t in outermost(expression, Total)}
-    return is_zero(sympy.expand_log(expression.xreplace(totals)))
+    return sympy.expand_log(expression.xreplace(totals))
+
+
+def _vanishes(algebra: Algebra, expression: Expr) -> bool:
+    form = _normal_form(algebra, expression)
+    return form is not None and is_zero(form)
+
+
+def sign_of_ratio(algebra: Algebra, top: Expr | None, bottom: Expr | None) -> int | None:
+    """If it has one, the two vanish together."""
+    forms = [None if side is None else _normal_form(algebra, side) for side in (top, bottom)]
+    return None if forms[0] is None or forms[1] is None else algebra.sign(masked(sympy.factor, forms[0] / forms[1]), 2)
 
 
 @dataclass(frozen=True)
@@ -86,7 +96,6 @@ class Equal(Claim):
     sign: str = "="  # ≈ and ← name what `left` is: a large-sample value, or the next point of an iteration
     varying: tuple[Symbol, ...] = ()  # if any, the sides may differ by a term that is free of these
     within: Callable[[World], World] = lambda world: world  # the worlds of which it speaks
-    before: str = ""
     after: str = ""
 
     @property
@@ -100,7 +109,7 @@ class Equal(Claim):
     def text(self) -> str:
         first, *rest = (side.label for side in self.sides)
         chain = related(self.sign, first, related("=", *rest))
-        return self.before + m(fill("@ + const", r"@ + \text{const}", chain) if self.varying else chain) + self.after
+        return m(fill("@ + const", r"@ + \text{const}", chain) if self.varying else chain) + self.after
 
     def holds(self, world: World) -> bool | None:
         world = self.within(world)
@@ -137,8 +146,7 @@ class Signed(Claim):
     across: tuple[Symbol, Range] | None = None
 
     def text(self) -> str:
-        same = not isinstance(self.left, Quantity) and self.left == self.right
-        return m(related(self.sign, self.right if same else _equation((self.left, self.right)), 0))
+        return m(related(self.sign, _equation((self.left, self.right)), 0))
 
     def holds(self, world: World) -> bool | None:
         if not (equal := Equal(self.left, self.right).holds(world)):
@@ -169,6 +177,11 @@ class Equivalent(Claim):
         if not any(map(len, roots)):
             return None
         return all(len(found) == len(roots[0]) and np.allclose(found, roots[0], 1e-5, 1e-7) for found in roots)
+
+    def proved(self, algebra: Algebra) -> bool:
+        sides = [[quantity(side).exact for side in equation] for equation in self.equations]
+        gaps = [None if left is None or right is None else left - right for left, right in sides]
+        return len(gaps) > 1 and all(sign_of_ratio(algebra, a, b) for a, b in itertools.pairwise(gaps))
 
     def _roots(self, equation: Equation, world: World) -> Value:
         def gaps(points: Value) -> Value:
@@ -205,150 +218,3 @@ class Solved(Claim):
     def holds(self, world: World) -> bool:
         there = world.at(self.solution)
         return all(np.abs(_gap(e, there)).max() < 1e-6 * np.abs(_gap(e, world)).max() for e in self.equations)
-
-
-@dataclass(frozen=True)
-class SignChange(Claim):
-    slope: Quantity
-    symbol: Symbol
-    bounds: Range
-    root: Expr
-
-    def text(self) -> str:
-        rising, falling = (related(sign, self.slope.label, 0) for sign in "><")
-        return f"{m(rising)} for {m(related('<', self.symbol, self.root))}, and {m(falling)} above it"
-
-    def holds(self, world: World) -> bool | None:
-        root = world(self.root)
-        if not np.isfinite(root).all():
-            return None
-        points = np.concatenate([scan(world, self.symbol, self.bounds), np.reshape(root * [0.999, 1.001], (2, 1, 1))])
-        there = world.where({self.symbol: points})
-        slopes = self.slope.value(there)
-        clear = (
-            (np.abs(slopes) > 10 * self.slope.error(there)) & (self.bounds.low < points) & (points < self.bounds.high)
-        )
-        return bool(clear.any() and np.all((np.sign(slopes) == np.sign(root - points))[clear]))
-
-
-@dataclass(frozen=True)
-class Maximum(Claim):
-    """No other values of these parameters, near or far, give a higher objective."""
-
-    objective: Callable[[World], Value]  # NaN or -inf where the model does not allow the values
-    estimates: Mapping[Symbol, tuple[Math | Expr, Expr]]  # how each is labelled, and its formula
-    project: Callable[[World], World] = lambda world: world  # onto a constraint
-    within: Callable[[World], World] = lambda world: world
-    before: str = ""
-
-    def text(self) -> str:
-        return self.before + m(joined(",  ", r",\quad ", (related("=", *pair) for pair in self.estimates.values())))
-
-    def holds(self, world: World) -> bool | None:
-        world = self.within(world)
-        there = world.at({symbol: formula for symbol, (_, formula) in self.estimates.items()})
-        best = self.objective(there)
-        if not np.isfinite(best).all():
-            return False
-        generator = np.random.default_rng(0)
-        reach = np.geomspace(1e-5, 10, 600)[:, None, None]
-        rivals = {}
-        for symbol in self.estimates:
-            here = np.atleast_2d(there(symbol))
-            noise = generator.standard_normal((600, *here.shape)) * (generator.random((600, *here.shape)) < 0.7)
-            rivals[symbol] = here + reach * noise * (0.1 + np.abs(here))
-        return not np.any(self.objective(self.project(there.where(rivals))) > best + 1e-10 * (1 + np.abs(best)))
-
-
-@dataclass(frozen=True)
-class Approaches(Claim):
-    """On a degenerate sample, the objective keeps rising as a parameter goes to the end of its range."""
-
-    objective: Callable[[World], Value]
-    symbol: Symbol
-    bounds: Range
-    end: Expr
-    within: Callable[[World], World]
-    before: str
-
-    def text(self) -> str:
-        return f"{self.before}, the maximum moves to {m(related('=', self.symbol, self.end))}"
-
-    def holds(self, world: World) -> bool:
-        world = self.within(world)
-        points = np.sort(scan(world, self.symbol, self.bounds), axis=0)
-        rises = np.diff(self.objective(world.where({self.symbol: points})).ravel())
-        direction = {self.bounds.low: -1, self.bounds.high: 1}.get(float(self.end), 0)
-        return bool(np.all(rises * direction > 0))
-
-
-@dataclass(frozen=True)
-class Concave(Claim):
-    """A Hessian has no positive eigenvalue."""
-
-    hessian: Quantity
-    wording: str = " is negative semidefinite"
-
-    def text(self) -> str:
-        return m(self.hessian.label) + self.wording
-
-    def holds(self, world: World) -> bool:
-        matrix = self.hessian.value(world)
-        return bool(np.linalg.eigvalsh((matrix + matrix.T) / 2).max() <= self.hessian.error(world))
-
-
-@dataclass(frozen=True)
-class OnePeak(Claim):
-    """Climbs from different starts reach the same height."""
-
-    objective: Callable[[World], Value]
-    symbols: Sequence[Symbol]
-    name: Math
-    slow = True
-
-    def text(self) -> str:
-        return f"A local maximum of {m(self.name)} is the global one"
-
-    def holds(self, world: World) -> bool:
-        generator = np.random.default_rng(0)
-        heights = [self._climb(world, generator) for _ in range(3)]
-        return bool(max(heights) - min(heights) < 0.05)
-
-    def _climb(self, world: World, generator: np.random.Generator) -> float:
-        """A random search, since the objective may have kinks and walls."""
-        reach = np.geomspace(1e-3, 1, 200)[:, None, None]
-        for _ in range(40):
-            tries = {s: np.atleast_2d(world(s)) for s in self.symbols}
-            tries = {
-                s: v + reach * (0.3 + abs(v)) * generator.standard_normal((200, *v.shape)) for s, v in tries.items()
-            }
-            heights = np.nan_to_num(self.objective(world.where(tries)).ravel(), nan=-np.inf)
-            world = world.where({symbol: values[np.argmax(heights)] for symbol, values in tries.items()})
-        return float(heights.max())
-
-
-@dataclass(frozen=True)
-class GammaDistributed(Claim):
-    problem: Problem = field(repr=False)
-    variable: Expr
-    shape: Expr
-    rate: Expr
-    squares: bool = False  # whether to write it as a chi-squared
-    slow = True
-
-    def text(self) -> str:
-        if self.squares:
-            law = fill("χ²(@)", r"\chi^{2}\left(@\right)", 2 * self.shape)
-            return m(related("~", 2 * self.rate * self.variable, law))
-        law = fill(
-            "Gamma(shape @, rate @)",
-            r"\operatorname{Gamma}\left(\text{shape } @, \text{ rate } @\right)",
-            self.shape,
-            self.rate,
-        )
-        return m(related("~", self.variable, law))
-
-    def holds(self, world: World) -> bool:
-        draws = simulated(self.problem, world)(self.variable * self.rate)
-        levels = np.sort(gammainc(world(self.shape), draws)[:, 0, 0])
-        return bool(np.abs(levels - np.linspace(0, 1, SAMPLES)).max() < 3 / np.sqrt(SAMPLES))

@@ -13,14 +13,14 @@ import numpy as np
 import sympy
 from sympy import Expr, Symbol
 
-from thetahat.derivation.nodes import Aggregate, Array, Total
+from thetahat.derivation.nodes import Aggregate, Array, Indicator, Total
 from thetahat.derivation.problem import Problem
 from thetahat.derivation.world import Value, World
 from thetahat.derivation.writing.notation import Binding, Math, fill, listed, show
 from thetahat.families import Range
 from thetahat.families.ranges import REAL
 
-SAMPLES = 60_000
+SAMPLES = 40_000
 _STANDARD_ERRORS = 5
 _QUADRATURE = 2e-4  # relative error, which kinks set
 ELL = Math("ℓ", r"\ell")
@@ -53,7 +53,7 @@ def call(letter: Math, arguments: Sequence[Expr]) -> Math:
 
 
 def loglik(problem: Problem, arguments: Sequence[Expr]) -> Quantity:
-    return quantity(Total(problem.law.logdensity)).called(call(ELL, arguments))
+    return quantity(Total(problem.unfolded(problem.law.logdensity))).called(call(ELL, arguments))
 
 
 def at(base: Side, substitution: Mapping[Symbol, Expr], label: Math) -> Quantity:
@@ -70,14 +70,20 @@ def slope(base: Side, symbol: Symbol, label: Math, bounds: Range = REAL, order: 
     inner = quantity(base)
     stencil = {-2: -1 / 12, -1: 4 / 3, 0: -5 / 2, 1: 4 / 3, 2: -1 / 12} if order == 2 else {-1: -1 / 2, 1: 1 / 2}
 
-    def shifted(world: World) -> list[Value]:
+    def shifted(world: World, stretch: float = 1) -> list[Value]:
         here = world(symbol)
-        h = _step(here, bounds, 2e-3 if order == 2 else 1e-5)
+        h = stretch * _step(here, bounds, 2e-3 if order == 2 else 1e-5)
         return [weight * inner.value(world.where({symbol: here + k * h})) / h**order for k, weight in stencil.items()]
 
-    smooth = inner.exact is not None and not inner.exact.has(sympy.Abs, sympy.Piecewise, Array)
-    exact = inner.exact.diff(symbol, order) if smooth and inner.exact is not None else None
-    return Quantity(label, lambda w: sum(shifted(w)), exact, lambda w: 1e-13 * sum(map(np.abs, shifted(w))))
+    def error(world: World) -> Value:
+        """From rounding, and from the length of the step."""
+        parts = shifted(world)
+        return 1e-13 * sum(map(np.abs, parts)) + np.abs(sum(parts) - sum(shifted(world, 2)))
+
+    exact = inner.exact
+    if exact is not None:
+        exact = None if exact.has(sympy.Abs, sympy.Piecewise, Array) else exact.diff(symbol, order)
+    return Quantity(label, lambda world: sum(shifted(world)), exact, error)
 
 
 def _nudged(world: World, symbols: Sequence[Symbol], h: float) -> list[tuple[World, World]]:
@@ -95,22 +101,27 @@ def gradient(base: Side, symbols: Sequence[Symbol], label: Math, h: float = 1e-5
     """A column, or for one symbol that is a matrix, a matrix of its shape."""
     inner = quantity(base)
 
-    def value(world: World) -> Value:
+    def value(world: World, h: float = h) -> Value:
         slopes = [(inner.value(up) - inner.value(down)) / (2 * h) for up, down in _nudged(world, symbols, h)]
         shape = np.shape(world(symbols[0]))
         return np.reshape(slopes, shape if len(symbols) == 1 and shape else (-1, 1))
 
-    return Quantity(label, value, error=lambda world: 1e-8 * np.abs(inner.value(world)))
+    def error(world: World) -> Value:
+        return 1e-8 * np.abs(inner.value(world)) + np.abs(value(world) - value(world, 2 * h))
+
+    return Quantity(label, value, error=error)
 
 
 def hessian(base: Side, symbols: Sequence[Symbol], label: Math) -> Quantity:
-    h = 5e-5
-    first = gradient(base, symbols, label, h)
+    @lru_cache(maxsize=8)
+    def value(world: World, h: float = 5e-5) -> Value:
+        first = gradient(base, symbols, label, h).value
+        return np.array([(first(up) - first(down)).ravel() / (2 * h) for up, down in _nudged(world, symbols, h)])
 
-    def value(world: World) -> Value:
-        return np.array([(first.value(a) - first.value(b)).ravel() / (2 * h) for a, b in _nudged(world, symbols, h)])
+    def error(world: World) -> Value:
+        return 1e-4 * np.abs(value(world)).max() + np.abs(value(world) - value(world, 1e-4)).max()
 
-    return Quantity(label, value, error=lambda world: 1e-4 * np.abs(value(world)).max())
+    return Quantity(label, value, error=error)
 
 
 def newton_step(base: Side, symbols: Sequence[Symbol], label: Math) -> Quantity:
@@ -121,7 +132,7 @@ def newton_step(base: Side, symbols: Sequence[Symbol], label: Math) -> Quantity:
         return -np.linalg.solve(second.value(world), first.value(world))
 
     def error(world: World) -> Value:
-        return 1e-4 * np.linalg.cond(second.value(world)) * np.abs(move(world)).max()
+        return np.linalg.norm(np.linalg.inv(second.value(world)), 1) * second.error(world) * np.abs(move(world)).sum()
 
     return Quantity(label, lambda w: np.vstack([np.reshape(w(s), (-1, 1)) for s in symbols]) + move(w), error=error)
 
@@ -139,8 +150,9 @@ def _integral(problem: Problem, world: World, integrand: Callable[[World], Value
 
 
 def expectation(problem: Problem, expression: Expr, label: Math | None = None) -> Quantity:
-    inner = show(expression)
-    label = label or fill("E[@]", r"\operatorname{E}\left[@\right]", inner)
+    if isinstance(expression, Indicator):
+        label = label or fill("P(@)", r"\operatorname{P}\left(@\right)", expression.args[0])
+    label = label or fill("E[@]", r"\operatorname{E}\left[@\right]", expression)
     if not any(part.has(problem.response) for part in problem.unfolded(expression).atoms(Aggregate, Array)):
         return Quantity(
             label,
@@ -193,11 +205,14 @@ def information(problem: Problem, symbols: Sequence[Symbol], label: Math) -> Qua
     return Quantity(label, value, error=lambda world: 5 * _QUADRATURE * np.abs(value(world)).max())
 
 
-def variance(problem: Problem, symbols: Sequence[Symbol], entry: int | slice, estimate: Expr) -> Quantity:
-    """From the inverse of the information."""
+def variance(problem: Problem, symbol: Symbol, estimate: Expr) -> Quantity:
+    """From the inverse of the information on all the unknowns, bar those at an edge of the support."""
+    symbols = [unknown for unknown in problem.unknowns if unknown not in problem.edges]
 
     def value(world: World) -> Value:
-        return np.linalg.inv(_moments(problem, world, symbols))[entry, entry]
+        first = sum(np.size(world(earlier)) for earlier in symbols[: symbols.index(symbol)])
+        own = slice(first, first + np.size(world(symbol)))
+        return np.linalg.inv(_moments(problem, world, symbols))[own, own]
 
     label = fill("Var @", r"\operatorname{Var} @", show(estimate).within(Binding.ATOM))
     return Quantity(label, value, error=lambda world: 10 * _QUADRATURE * np.abs(value(world)).max())

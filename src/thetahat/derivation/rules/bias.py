@@ -7,7 +7,8 @@ from sympy import Add, Dummy, Expr, Symbol
 
 from thetahat.derivation.algebra import collected, is_zero, terms
 from thetahat.derivation.checking import reference
-from thetahat.derivation.checking.claims import Claim, Define, Equal, GammaDistributed
+from thetahat.derivation.checking.claims import Claim, Define, Equal
+from thetahat.derivation.checking.peaks import GammaDistributed
 from thetahat.derivation.nodes import Aggregate, Corrected, Indicator, Largest, Median, Total, by_row
 from thetahat.derivation.rules.moments import GammaLaw, Moments
 from thetahat.derivation.rules.objective import Objective, hat
@@ -70,7 +71,7 @@ def _correct(objective: Objective, symbol: Symbol, mean: Expr) -> None:
     sheet.problem.glossary[corrected] = sheet.spelt_out(formula)
     sheet.add(
         f"{'Dividing by the known factor' if shift == 0 else 'Undoing the known shift'} gives an unbiased estimator.",
-        Define(corrected, sheet.spelt_out(formula)),
+        Define(corrected, sheet.for_display(formula)),
         Equal(reference.expectation(sheet.problem, corrected), symbol),
     )
     sheet.unbiased[symbol.name] = sheet.spelt_out(formula)
@@ -150,14 +151,13 @@ def _of_extreme(objective: Objective, extreme: Expr) -> Mean | None:
         tail = sympy.Pow(base, power, evaluate=False)
     mean = edge + side * reach / (size - growth)
     event = extreme < level if side < 0 else extreme > level
-    label = fill("P(@)", r"\operatorname{P}\left(@\right)", related("<" if side < 0 else ">", extreme, level))
-    chance = reference.expectation(problem, Indicator(event), label)
+    chance = reference.expectation(problem, Indicator(event))
     words = ("largest", "below") if side < 0 else ("smallest", "above")
     step = (
         f"The {words[0]} is {words[1]} {m(level)} only if all {m(size)} rows are, and they are independent.",
         [Equal(chance, tail, within=lambda world: world.at({level: mean}))],
     )
-    reason = "Integrate that distribution."
+    reason = "The mean is the integral of that tail, measured from the edge."
     if algebra.sign(growth) == 1:
         reason += f" The mean is finite if {m(related('>', size, growth))}."
     return Mean(algebra.factored(mean), reason, [step])  # type: ignore[list-item]
@@ -182,7 +182,7 @@ def _by_gamma_sum(objective: Objective, moments: Moments, symbol: Symbol) -> Mea
         family = (
             "chi-squared variables add their degrees of freedom"
             if squares
-            else "Gamma variables with one rate add their shapes"
+            else "Gamma(shape, rate) variables with one rate add their shapes"
         )
         reason = f"Read as a density of {m(law.variable)}, the model has this form. Independent {family}."
         steps.append(

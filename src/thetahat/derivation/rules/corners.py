@@ -7,7 +7,8 @@ import sympy
 from sympy import Abs, Add, Expr, Symbol
 
 from thetahat.derivation.algebra import collected, terms
-from thetahat.derivation.checking.claims import Claim, Equal, Maximum
+from thetahat.derivation.checking.claims import Claim, Equal
+from thetahat.derivation.checking.peaks import Maximum
 from thetahat.derivation.nodes import Median, Total, by_row
 from thetahat.derivation.rules.objective import Objective, hat
 from thetahat.derivation.rules.roots import roots, vanishing_part
@@ -55,7 +56,6 @@ def median(objective: Objective, symbol: Symbol) -> Shape | None:
     point = sympy.expand_mul(symbol - inner / slope)
     if not slope.is_number or point.has(*objective.remaining):
         return None
-    objective.kinks.add(symbol)
     count = Total(sympy.sign(point - symbol))
     return Shape(
         objective,
@@ -93,7 +93,6 @@ def threshold(objective: Objective, symbol: Symbol) -> Shape | None:
     slopes = (algebra.factored(smooth.diff(symbol) + side * pull) for side in (1, -1))
     right, left = (roots(algebra, vanishing_part(algebra, s, symbol), symbol)[0].value for s in slopes)
     right, left = (sheet.lettered(Add(*terms(value))) for value in (right, left))
-    objective.kinks.add(symbol)
     return Shape(
         objective,
         symbol,

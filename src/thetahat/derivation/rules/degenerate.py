@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 from sympy import Expr, Symbol
 
-from thetahat.derivation.checking.claims import Approaches
-from thetahat.derivation.nodes import by_row
+from thetahat.derivation.checking.peaks import Approaches
+from thetahat.derivation.nodes import Largest, by_row
 from thetahat.derivation.rules.objective import Objective, hat
 from thetahat.derivation.sheet import Sheet
 from thetahat.derivation.world import Value, World
@@ -18,23 +18,22 @@ from thetahat.derivation.writing.prose import m
 def extreme_samples(sheet: Sheet) -> Iterator[tuple[str, Callable[[World], World]]]:
     """Each in words, and as a change to a trial."""
     problem = sheet.problem
-    response, support = problem.response, problem.law.support
+    response, support, centre = problem.response, problem.law.support, problem.law.centre
 
     def all_at(value: Expr, world: World) -> World:
         return world.where({response: world.column(value)})
 
-    for end in (support.low, support.high):
-        if end.is_finite and support.closed and not end.has(*problem.parameters):
-            yield f"If {m(related('=', response, end))} in every row", partial(all_at, end)
-    centre = problem.law.centre
-    if support.discrete or centre == 0:
-        return
-    if by_row(centre):
-        yield "If the fit is perfect", partial(all_at, centre)
-    elif centre.has(*problem.parameters) and len(problem.parameters) > 1:
-        yield f"If all the {m(response)} are equal", partial(all_at, centre)
-    elif not centre.has(*problem.parameters):
-        yield f"If {m(related('=', response, centre))} in every row", partial(all_at, centre)
+    values = [support.low, support.high] * support.closed
+    if not support.discrete and len(problem.unknowns) == 1 and problem.law.support.low.is_infinite:
+        values.append(centre)
+    for value in values:
+        if value.is_finite and not problem.unfolded(value).has(*problem.unknowns):
+            yield f"If {m(related('=', response, value))} in every row", partial(all_at, value)
+    if not support.discrete and len(problem.unknowns) > 1:
+        if by_row(centre):
+            yield "If the fit is perfect", partial(all_at, centre)
+        else:
+            yield f"If all the {m(response)} are equal", partial(all_at, Largest(response))
 
 
 def state_exceptions(objective: Objective) -> None:
@@ -50,7 +49,7 @@ def state_exceptions(objective: Objective) -> None:
     if claims:
         sheet.add(
             f"{'These are the exceptions' if len(claims) > 1 else 'This is the exception'} to the argument above. "
-            f"The score then never vanishes, and {m(objective.letter)} keeps rising to the end of the range.",
+            f"There is then no peak inside the range, and {m(objective.letter)} keeps rising to its end.",
             *claims,
         )
 

@@ -1,5 +1,6 @@
 """A support that depends on the parameter: the score never vanishes, and the answer is an order statistic."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,8 @@ import sympy
 from sympy import Expr, Symbol
 
 from thetahat.derivation.algebra import Algebra
-from thetahat.derivation.checking.claims import Claim, Equal, Maximum, Signed
+from thetahat.derivation.checking.claims import Claim, Equal, Signed
+from thetahat.derivation.checking.peaks import Maximum
 from thetahat.derivation.checking.reference import scan
 from thetahat.derivation.nodes import Largest, Smallest, by_row
 from thetahat.derivation.problem import Problem
@@ -34,7 +36,7 @@ class Confined(Claim):
         points = scan(world, self.symbol, self.problem.ranges[self.symbol], 1601)
         world = world.where({self.symbol: np.concatenate([points, np.full((1, 1, 1), world(self.symbol))])})
         inside = np.all(self.problem.law.covers(world), axis=-2, keepdims=True)
-        tests = [world(a) <= world(b) for chain in self.bounds for a, b in zip(chain, chain[1:], strict=False)]
+        tests = [world(a) <= world(b) for chain in self.bounds for a, b in itertools.pairwise(chain)]
         return bool(np.all(inside == np.all(np.broadcast_arrays(*tests), axis=0)))
 
 
@@ -85,33 +87,35 @@ class Edge:
             f"The support depends on {m(symbol)}, and a single row outside it has density 0.",
             Confined(sheet.problem, symbol, (chain,)),
         )
-        low, high = objective.ends(symbol)
+        least, greatest = self._within_range(self.least, 0), self._within_range(self.greatest, 1)
         slope, name = objective.slope(symbol), m(objective.name)
         if self.direction == 0:
-            value = (self.least + self.greatest) / 2  # type: ignore[operator]
+            value = (least + greatest) / 2
             reason = f"{name} is flat, so every value between those bounds is a maximum. We take the midpoint."
             claim: Claim = Equal(slope, 0)
         else:
-            value = self.least if self.direction < 0 else self.greatest
+            value = least if self.direction < 0 else greatest
             trend, choice = ("falls", "small") if self.direction < 0 else ("rises", "large")
             reason = (
                 f"The score never vanishes, so setting it to zero finds nothing. {name} only {trend} as {m(symbol)} "
-                f"grows{objective.for_each_other(symbol)}: take {m(symbol)} as {choice} as the data allow."
+                f"grows{objective.for_each_other(symbol)}: take {m(symbol)} as {choice} as the data allow, which is "
+                "an order statistic."
             )
             claim = Signed(slope, sheet.lettered(self.score), "<" if self.direction < 0 else ">")
-        cut = value
-        for end, side, limit in ((low, 1, sympy.Max), (high, -1, sympy.Min)):
-            if (
-                end.is_finite
-                and (end != 0 or symbol in sheet.problem.priors)
-                and sheet.algebra.sign(side * (value - end)) != 1
-            ):
-                cut = limit(end, cut)
-        if cut != value:
+        if any(value.has(end) for end in {least, greatest} - {self.least, self.greatest, *objective.ends(symbol)}):
             objective.clipped.add(symbol)
             reason += " It must also stay in its own range."
-        definitions = objective.settle(symbol, cut)
-        sheet.add(reason, claim, *definitions[: bool(objective.remaining)])
+        definitions = objective.settle(symbol, value)
+        sheet.add(reason, claim, *(definitions if objective.remaining else ()))
+
+    def _within_range(self, bound: Expr | None, side: int) -> Expr:
+        """The tighter of the data's bound and the range's, below (0) or above (1)."""
+        end = self.objective.ends(self.symbol)[side]
+        if bound is None:
+            return end
+        if end.is_infinite or self.objective.sheet.algebra.sign((end - bound) * (2 * side - 1)) == 1:
+            return bound
+        return (sympy.Max, sympy.Min)[side](end, bound, evaluate=False)
 
 
 def edge(objective: Objective, symbol: Symbol) -> Edge | None:

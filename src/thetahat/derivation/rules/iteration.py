@@ -6,12 +6,13 @@ import numpy as np
 import sympy
 from sympy import Add, Expr, Matrix, Symbol
 
-from thetahat.derivation.algebra import terms
+from thetahat.derivation.algebra import is_zero, terms
 from thetahat.derivation.checking import reference
-from thetahat.derivation.checking.claims import Define, Equal, Equivalent, OnePeak, Signed
+from thetahat.derivation.checking.claims import Define, Equal, Equivalent, Signed
+from thetahat.derivation.checking.peaks import OnePeak
 from thetahat.derivation.nodes import Total, by_row, outermost
 from thetahat.derivation.rules.objective import Objective
-from thetahat.derivation.rules.stationary import is_kinked, negative_curvature, score_of, state_score
+from thetahat.derivation.rules.stationary import is_kinked, negative_curvature, readable, score_of, state_score
 from thetahat.derivation.writing.notation import Math, fill, listed, nabla, show
 from thetahat.derivation.writing.prose import each, m
 from thetahat.symbolic.concavity import global_argument
@@ -22,6 +23,12 @@ READABLE = 70  # operations in a formula that is still worth printing
 def iterate(objective: Objective) -> None:
     sheet, remaining = objective.sheet, objective.remaining
     whole = objective.current()
+    if flat := [symbol for symbol in remaining if is_zero(score_of(objective, symbol))]:
+        sheet.notes.append(
+            f"{m(objective.name)} does not depend on {each(flat)}: there is a ridge of equal maxima, and the model "
+            "is not identified."
+        )
+        return
     if any(is_kinked(whole, symbol) for symbol in remaining):
         sheet.notes.append(
             f"No closed form was found for {each(remaining)}. {m(objective.name)} has kinks, so its maximum need "
@@ -78,13 +85,10 @@ def _several_equations(objective: Objective) -> list[Expr]:
         reason = (
             "The slope of the log of a sum is the average of its terms' slopes, weighted by their shares. " + reason
         )
-    claims = []
-    for symbol, score in zip(remaining, shown, strict=True):
-        score, statistics = (score, []) if definitions else sheet.named(score, remaining, everywhere=True)
-        claims.append(
-            Equal(objective.slope(symbol), score if definitions else sheet.algebra.arranged(score, remaining))
-        )
-        claims += statistics
+    else:
+        lettered, definitions = sheet.named(sympy.Tuple(*scores), remaining, everywhere=True)
+        shown = [readable(objective, score) for score in lettered]
+    claims = [Equal(objective.slope(symbol), score) for symbol, score in zip(remaining, shown, strict=True)]
     sheet.add(reason, *claims, *definitions)
     return scores
 
@@ -95,7 +99,9 @@ def _by_shares(objective: Objective) -> tuple[list[Expr], list[Define]] | None:
     sums = [t for t in Add.make_args(objective.row) if isinstance(t, sympy.log) and t.args[0].is_Add and by_row(t)]
     if len(sums) != 1 or objective.solved or problem.priors or not all(map(by_row, sums[0].args[0].args)):
         return None
-    parts = sums[0].args[0].as_ordered_terms()
+    # In the model's own order, which the last parameter of each term gives away.
+    order = {symbol: place for place, symbol in enumerate(problem.parameters)}
+    parts = sorted(sums[0].args[0].args, key=lambda part: max(order.get(s, -1) for s in part.free_symbols))
     numbers = range(1, len(parts) + 1)
     heights, shares = ([problem.datum(f"{a}{k}", f"{b}{k}") for k in numbers] for a, b in ("fg", "rs"))
     logs = [algebra.logs_apart(sympy.log(part)) for part in parts]
@@ -103,10 +109,7 @@ def _by_shares(objective: Objective) -> tuple[list[Expr], list[Define]] | None:
     for symbol in objective.remaining:
         weighted = (share * algebra.tidy(log.diff(symbol)) for share, log in zip(shares, logs, strict=True))
         summands = [*weighted, (objective.row - sums[0]).diff(symbol)]
-        pulled = [sympy.sift(sympy.Mul.make_args(s), by_row, binary=True) for s in summands if s != 0]
-        scores.append(
-            Add(*(sympy.Mul(*out) * (Total(sympy.Mul(*ins)) if ins else problem.size) for ins, out in pulled))
-        )
+        scores.append(Add(*(algebra.pulled(summand) for summand in summands if summand != 0)))
     meanings = [*parts, *(height / Add(*heights) for height in heights)]
     return scores, [Define(symbol, meaning) for symbol, meaning in zip([*heights, *shares], meanings, strict=True)]
 
@@ -183,5 +186,5 @@ def _newton(objective: Objective, scores: list[Expr]) -> None:
 
 def _readable(objective: Objective, entry: Expr) -> Expr:
     algebra = objective.sheet.algebra
-    entry = entry.xreplace({t: algebra.summed(algebra.tidy(t.args[0])) for t in outermost(entry, Total)})
-    return algebra.tidy(objective.sheet.lettered(entry))
+    entry = entry.xreplace({t: algebra.pulled(algebra.tidy(t.args[0])) for t in outermost(entry, Total)})
+    return readable(objective, algebra.tidy(objective.sheet.lettered(entry)))

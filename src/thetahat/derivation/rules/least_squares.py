@@ -4,7 +4,8 @@ import sympy
 from sympy import Expr
 
 from thetahat.derivation.checking import reference
-from thetahat.derivation.checking.claims import Claim, Concave, Define, Equal, Solved
+from thetahat.derivation.checking.claims import Define, Equal, Solved
+from thetahat.derivation.checking.peaks import Concave
 from thetahat.derivation.nodes import Diagonal, Inverse, Product, Transposed
 from thetahat.derivation.problem import Block
 from thetahat.derivation.rules.losses import Squares
@@ -12,7 +13,6 @@ from thetahat.derivation.rules.objective import Objective, hat
 from thetahat.derivation.rules.penalties import Penalty
 from thetahat.derivation.rules.precision import bias_label
 from thetahat.derivation.sheet import Bias, LeastSquares
-from thetahat.derivation.trials import COLUMNS
 from thetahat.derivation.writing.notation import nabla, related, show
 from thetahat.derivation.writing.prose import each, m
 
@@ -26,7 +26,7 @@ class NormalEquations:
         self.across = (Transposed(block.design), *self.weights)
         self.gram = Product(*self.across, block.design)
         self.ridge = self.problem.size * penalty.strength if penalty else sympy.S.Zero
-        self.matrix = self.gram + self.ridge * block.mask
+        self.matrix = self.gram + self.ridge * Product(block.mask)
 
     def solve(self) -> bool:
         """Says whether the coefficients now have a closed form, which a ridge that holds an unknown denies them."""
@@ -64,13 +64,15 @@ class NormalEquations:
             if unique
             else ". The ridge makes it unique, even with more columns than rows."
         )
-        claims: list[Claim] = [Equal(hessian, -2 * self.form.scale * self.matrix), Concave(hessian)]
+        claims = [Equal(hessian, -2 * self.form.scale * self.matrix), Concave(hessian)]
         if not closed:
             sheet.add(reason, *claims)
             return False
         objective.expression = objective.expression.xreplace({block.value: block.linear})
         sheet.add(reason, *claims, *objective.settle(w, solution)[: bool(others)])
-        sheet.least_squares = LeastSquares(self.target, self.form.weight, self.ridge, penalty.centre if penalty else 0)
+        sheet.least_squares = LeastSquares(
+            self.target, self.form.weight, {}, self.ridge, penalty.centre if penalty else 0
+        )
         return True
 
     def state_limit(self) -> None:
@@ -92,7 +94,7 @@ class NormalEquations:
     def state_variance(self) -> None:
         problem, w = self.problem, self.block.coefficients
         value = Inverse(self.gram) / (2 * self.form.scale)
-        variance = reference.variance(problem, [w, *problem.parameters], slice(COLUMNS), hat(w))
+        variance = reference.variance(problem, w, hat(w))
         self.sheet.add(
             f"The inverse of the Fisher information, which is minus the Hessian. It is exact, as {m(hat(w))} is linear "
             "in the noise.",

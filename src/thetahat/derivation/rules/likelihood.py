@@ -20,7 +20,7 @@ INDEPENDENT = "The rows are independent, so their log-{} add."
 def start(sheet: Sheet, row: Expr, definitions: list[Define]) -> Objective:
     """`definitions` are of the symbols in `row` that stand for a function of the unknowns."""
     problem, algebra = sheet.problem, sheet.algebra
-    unknowns = [*(block.coefficients for block in problem.blocks), *problem.parameters]
+    unknowns = problem.unknowns
     objective = Objective(sheet, row, algebra.summed(row), reference.loglik(problem, unknowns), unknowns)
     reason = INDEPENDENT.format("probabilities" if problem.law.support.discrete else "densities")
     if definitions:
@@ -54,14 +54,9 @@ def _sufficiency(objective: Objective) -> str:
     if not totals or len(totals) > 4 or any(total.has(*unknowns) for total in totals):
         return ""
     statistics = [sheet.lettered(total) for total in totals]
-    lead = (
-        " With the squares multiplied out,"
-        if any(map(sheet.problem.is_random, outermost(sympy.Tuple(*statistics), Total)))
-        else ""
-    )
-    subject = f"{each(unknowns)} meet{'s' * (len(unknowns) == 1)}"
-    verdict = "is a sufficient statistic" if len(totals) == 1 else "are sufficient statistics"
-    return f"{lead} {subject} the responses only through {each(statistics)}, which {verdict}."
+    lead = "Multiplied out, the" if sympy.Tuple(*statistics).has(Total) else "The"
+    verdict = "a sufficient statistic" if len(totals) == 1 else "sufficient statistics"
+    return f" {lead} terms in {each(unknowns)} need the responses only through {each(statistics)}: {verdict}."
 
 
 def add_priors(objective: Objective) -> None:

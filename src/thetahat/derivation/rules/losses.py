@@ -36,7 +36,7 @@ def find_curve(sheet: Sheet) -> Curve | None:
     model = problem.model
     if model.family.own or problem.edges:
         return None
-    unknowns = [*(block.coefficients for block in problem.blocks), *problem.parameters]
+    unknowns = problem.unknowns
     arguments = {slot: problem.restated(argument) for slot, argument in model.likelihood.arguments.items()}
     held = {slot: [u for u in unknowns if problem.unfolded(argument).has(u)] for slot, argument in arguments.items()}
     for slot, argument in arguments.items():
@@ -67,7 +67,7 @@ def squares(sheet: Sheet, curve: Curve) -> Squares | None:
         return None
     target = algebra.factored(value + curve.row.diff(value) / bend)
     weight, scale = (Mul(*factors) for factors in sympy.sift(Mul.make_args(bend / 2), by_row, binary=True))
-    unknowns = [*problem.parameters, *(block.coefficients for block in problem.blocks)]
+    unknowns = problem.unknowns
     return None if problem.unfolded(weight * target).has(*unknowns) else Squares(scale, weight, target)
 
 

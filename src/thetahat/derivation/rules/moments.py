@@ -9,7 +9,7 @@ import sympy
 from sympy import Add, Dummy, Expr, Mul, Symbol
 
 from thetahat.derivation.algebra import Algebra, collected, is_zero, terms
-from thetahat.derivation.nodes import by_row
+from thetahat.derivation.nodes import Indicator, by_row, outermost
 from thetahat.derivation.problem import written_out
 from thetahat.derivation.rules.roots import roots
 
@@ -33,7 +33,13 @@ class Moments:
         """The expectation, or None if no rule finds it."""
         if not expression.has(self.response):
             return expression
-        for rule in (self._by_listing, self._by_identities, self._by_gamma_integral, self._by_standardising):
+        for rule in (
+            self._by_groups,
+            self._by_listing,
+            self._by_identities,
+            self._by_gamma_integral,
+            self._by_standardising,
+        ):
             if (value := rule(expression)) is not None:
                 return self.algebra.factored(value)
         return None
@@ -42,11 +48,12 @@ class Moments:
         """The means that the information rests on, if they are few and plain."""
         curvatures = [row.diff(a, b) for a in symbols for b in symbols if not row.has(sympy.Abs)]
         groups = [collected(terms(c), lambda factor: factor.has(self.response)) for c in curvatures]
-        parts = sorted({part for group in groups for part in group} - {sympy.S.One}, key=sympy.default_sort_key)
+        found = {self.algebra.turned(part) for group in groups for part in group}
+        parts = sorted(found - {sympy.S.One}, key=sympy.default_sort_key)
         if len(parts) > 3 or any(sympy.count_ops(part) > 5 for part in parts):
             return {}
         means = {part: self(part) for part in parts}
-        return {} if None in means.values() else means
+        return {} if any(mean is None or sympy.count_ops(mean) > 12 for mean in means.values()) else means
 
     def _split(self, expression: Expr) -> dict[Expr, Expr]:
         def random(part: Expr) -> bool:
@@ -55,13 +62,22 @@ class Moments:
         return collected(terms(expression, random), random)
 
     def _by_listing(self, expression: Expr) -> Expr | None:
-        support = self.problem.law.support
-        if not (
-            support.discrete and support.low.is_Integer and support.high.is_Integer and support.high - support.low < 12
-        ):
-            return None
-        values = [{self.response: sympy.Integer(k)} for k in range(support.low, support.high + 1)]
-        return Add(*(self.algebra.logs_apart(sympy.exp(self.row.subs(at))) * expression.subs(at) for at in values))
+        values = [{self.response: outcome} for outcome in self.problem.outcomes]
+        chances = [self.algebra.logs_apart(sympy.exp(self.row.subs(at))) for at in values]
+        return Add(*(p * expression.subs(at) for p, at in zip(chances, values, strict=True))) if values else None
+
+    def _by_groups(self, expression: Expr) -> Expr | None:
+        """Where the covariates put each row in one of several groups, a row's density is its group's."""
+        groups = [case for case in outermost(self.row, Indicator) if not case.has(self.response)]
+        means = []
+        for group in groups:
+            only = {case: sympy.S(int(case == group)) for case in groups}
+            means.append(Moments(self.algebra, self.row.xreplace(only))(expression.xreplace(only)))
+        return (
+            Add(*(group * mean for group, mean in zip(groups, means, strict=True)))
+            if means and None not in means
+            else None
+        )
 
     def _by_identities(self, expression: Expr) -> Expr | None:
         parts = self._split(expression)
@@ -79,6 +95,10 @@ class Moments:
         for slot, bounds in family.parameters.items():
             if bounds.kind != "count" and not sympy.Tuple(family.support.low, family.support.high).has(slot):
                 identities.append(problem.restated(density.diff(slot).xreplace(self.arguments)))
+        if sympy.Tuple(*identities).has(sympy.Piecewise):
+            identities = [self.row.diff(symbol) for symbol in problem.parameters if symbol not in problem.edges]
+        if cases := [case for case in outermost(self.row, Indicator) if case.has(self.response)]:
+            identities += [Add(*cases) - 1] * self.algebra.is_partition(cases)
         simple = [e for e in identities if sympy.count_ops(e) < 120 and not e.has(sympy.Piecewise)]
         equations = [parts for e in simple if 0 < len(parts := self._split(self.algebra.logs_apart(e))) <= 4]
         known = {sympy.S.One: sympy.S.One}
@@ -130,7 +150,8 @@ class Moments:
         if shape.has(symbol) or by_row(shape) or by_row(rate):
             return None
         variable = sympy.factor_terms(statistic - algebra.factored(mean - shape / rate))
-        inner, outer = sympy.sift(Mul.make_args(variable), by_row, binary=True)
+        unknowns = self.problem.unknowns
+        inner, outer = sympy.sift(Mul.make_args(variable), lambda f: by_row(f) or f.has(*unknowns), binary=True)
         variable, rate = Mul(*inner), algebra.factored(rate * Mul(*outer))
         sign = algebra.sign(rate)
         return GammaLaw(sign * variable, shape, algebra.factored(sign * rate)) if sign else None

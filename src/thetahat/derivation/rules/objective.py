@@ -9,7 +9,7 @@ from sympy import Expr, Symbol
 
 from thetahat.derivation.algebra import shortest
 from thetahat.derivation.checking import reference
-from thetahat.derivation.checking.claims import Define, Equal
+from thetahat.derivation.checking.claims import Claim, Define, Equal
 from thetahat.derivation.checking.reference import Quantity
 from thetahat.derivation.nodes import Estimate, Total, outermost
 from thetahat.derivation.sheet import Sheet
@@ -33,7 +33,8 @@ class Objective:
     letter: Math = reference.ELL
     solved: dict[Symbol, Expr] = field(default_factory=dict)  # an estimate, or a formula in the remaining unknowns
     clipped: set[Symbol] = field(default_factory=set)  # estimates that the end of a range can cut off
-    kinks: set[Symbol] = field(default_factory=set)
+    curvature: Claim | None = None  # at the estimate, to be shown once that has been
+    _arranged: dict[tuple[Expr, int], Expr] = field(default_factory=dict)
 
     @property
     def remaining(self) -> list[Symbol]:
@@ -85,8 +86,18 @@ class Objective:
             expression = algebra.logs_apart(expression)
         return algebra.separated(expression, *opened) if opened else expression
 
-    def written(self, expression: Expr, naming: bool = True) -> tuple[Expr, list[Define]]:
+    def written(self, expression: Expr) -> tuple[Expr, list[Define]]:
         """Grouped for reading, with letters for its statistics."""
+        return self.sheet.named(self.arranged(expression), self.remaining)
+
+    def arranged(self, expression: Expr) -> Expr:
+        key = expression, len(self.solved)
+        if key not in self._arranged:
+            self._arranged[key] = self._arrange(expression)
+        return self._arranged[key]
+
+    def _arrange(self, expression: Expr) -> Expr:
+        """An estimate that stands outside the sums is spelt out, if that lets terms cancel."""
         sheet = self.sheet
         forms = [expression]
         if bare := [s for s in outermost(expression, Total, Estimate) if isinstance(s, Estimate)]:
@@ -94,25 +105,27 @@ class Objective:
             put_in = expression.xreplace({**masks, **{s: sheet.spelt_out(sheet.problem.glossary[s]) for s in bare}})
             forms.append(put_in.xreplace({mask: total for total, mask in masks.items()}))
         arranged = (sheet.algebra.arranged(sheet.spelt_out(form), self.remaining) for form in forms)
-        best = shortest(*arranged)
-        return sheet.named(best, self.remaining) if naming else (best, [])
+        return shortest(*arranged)
 
     def settle(self, symbol: Symbol, value: Expr) -> list[Define]:
         """Records where the objective peaks in one parameter, and defines the estimates that this completes."""
         self.solved[symbol] = value
         remaining, definitions = self.remaining, []
-        for other in reversed(self.solved):
+        for other in reversed(self.solved):  # each formula holds only parameters that were solved for later
             if self.solved[other] != hat(other):
-                formula = self.solved[other].xreplace({s: v for s, v in self.solved.items() if s != other})
-                self.solved[other] = formula
+                formula = self.solved[other] = self.solved[other].xreplace(self.solved)
                 if not formula.has(*remaining):
+                    if other != symbol:
+                        problem, algebra = self.sheet.problem, self.sheet.algebra
+                        formula = shortest(formula, self.sheet.lettered(algebra.factored(problem.unfolded(formula))))
                     self.sheet.problem.glossary[hat(other)] = formula
                     self.solved[other] = hat(other)
                     definitions.append(Define(hat(other), formula))
         return definitions
 
     def show_profile(self, last: Sequence[Symbol]) -> None:
-        remaining = self.remaining
+        if not (remaining := self.remaining):
+            return
         expression, definitions = self.written(self.current(*remaining) if len(remaining) == 1 else self.current())
         self.sheet.add(
             f"Put in the best {each(last)}. What is left, the profile, is a function of {each(remaining)} "

@@ -9,7 +9,8 @@ from sympy import Add, Expr, Symbol
 
 from thetahat.derivation.algebra import collected, terms
 from thetahat.derivation.checking import reference
-from thetahat.derivation.checking.claims import Define, Equal, Maximum
+from thetahat.derivation.checking.claims import Define, Equal
+from thetahat.derivation.checking.peaks import Maximum
 from thetahat.derivation.checking.reference import Quantity
 from thetahat.derivation.nodes import AbsoluteNorm, Datum, Product, SquaredNorm, Total, Transposed
 from thetahat.derivation.problem import Block

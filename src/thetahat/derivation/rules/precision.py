@@ -14,7 +14,6 @@ from thetahat.derivation.rules.moments import Moments
 from thetahat.derivation.rules.objective import Objective, hat
 from thetahat.derivation.rules.stationary import is_kinked
 from thetahat.derivation.sheet import Bias, Sheet
-from thetahat.derivation.trials import COLUMNS
 from thetahat.derivation.writing.notation import Math, fill, related
 from thetahat.derivation.writing.prose import each, m
 
@@ -52,9 +51,11 @@ def _entry(objective: Objective, moments: Moments, first: Symbol, second: Symbol
 
 
 def state_information(objective: Objective, moments: Moments) -> Information | None:
-    """For the plain parameters. Coefficients, if there are any, must be orthogonal to them."""
+    """For the plain parameters that have no variance yet. The others must be orthogonal to them."""
     sheet, problem, algebra = objective.sheet, objective.sheet.problem, objective.sheet.algebra
-    symbols = [symbol for symbol in problem.parameters if symbol not in problem.edges]
+    symbols = [
+        symbol for symbol in problem.parameters if symbol not in problem.edges and symbol.name not in sheet.variance
+    ]
     if problem.edges and any(symbol not in objective.solved for symbol in problem.edges):
         return None
     if problem.edges:
@@ -92,10 +93,8 @@ def state_information(objective: Objective, moments: Moments) -> Information | N
         reason, *means, Equal(reference.information(problem, symbols, reference.call(_INFORMATION, symbols)), shown)
     )
 
-    everything = [*(block.coefficients for block in problem.blocks), *symbols]
-    first = COLUMNS * len(problem.blocks)
     claims = [
-        Equal(reference.variance(problem, everything, first + k, hat(symbol)), inverse[k, k], sign="≈")
+        Equal(reference.variance(problem, symbol, hat(symbol)), inverse[k, k], sign="≈")
         for k, symbol in enumerate(symbols)
     ]
     diagonal = " on the diagonal of" if len(symbols) > 1 else ""

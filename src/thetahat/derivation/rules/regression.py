@@ -2,13 +2,14 @@
 
 import numpy as np
 import sympy
-from sympy import Add, Expr, ImmutableMatrix, Mul, Symbol
+from sympy import Add, Expr, ImmutableMatrix, Symbol
 
-from thetahat.derivation.algebra import shortest, terms
+from thetahat.derivation.algebra import shortest, split_by_row, terms
 from thetahat.derivation.checking import reference
-from thetahat.derivation.checking.claims import Claim, Concave, Define, Equal, Equivalent, Signed
+from thetahat.derivation.checking.claims import Claim, Define, Equal, Equivalent
+from thetahat.derivation.checking.peaks import Concave
 from thetahat.derivation.checking.reference import Quantity
-from thetahat.derivation.nodes import Columns, Datum, Diagonal, Inverse, Product, Total, Transposed, by_row
+from thetahat.derivation.nodes import Columns, Datum, Diagonal, Inverse, Product, Transposed
 from thetahat.derivation.problem import Block, written_out
 from thetahat.derivation.rules.iteration import READABLE, conclude, vector
 from thetahat.derivation.rules.losses import Curve
@@ -18,7 +19,6 @@ from thetahat.derivation.rules.penalties import Penalty
 from thetahat.derivation.rules.roots import roots, vanishing_part
 from thetahat.derivation.rules.stationary import state_score
 from thetahat.derivation.sheet import Sheet
-from thetahat.derivation.trials import COLUMNS
 from thetahat.derivation.world import Value, World
 from thetahat.derivation.writing.notation import fill, nabla, partial, show
 from thetahat.derivation.writing.prose import each, m
@@ -42,12 +42,6 @@ def _link_slope(sheet: Sheet, block: Block) -> Expr:
     return own if own.is_rational_function() else sheet.problem.glossary[block.value].diff(block.predictor)
 
 
-def _split(product: Expr) -> tuple[Expr, Expr]:
-    """The factors that are the same in every row, and the others."""
-    varying, constant = sympy.sift(Mul.make_args(product), by_row, binary=True)
-    return Mul(*constant), Mul(*varying)
-
-
 def _simplest(sheet: Sheet, expression: Expr) -> Expr:
     if sympy.count_ops(expression) > 3 * READABLE:
         return expression
@@ -61,7 +55,7 @@ def state_gradients(objective: Objective, curve: Curve | None, penalty: Penalty 
     claims: list[Claim] = []
     for block in problem.blocks:
         w = block.coefficients
-        factor, slope = _split(_simplest(sheet, _through(sheet, objective.row, block.predictor)))
+        factor, slope = split_by_row(_simplest(sheet, _through(sheet, objective.row, block.predictor)))
         if sympy.count_ops(slope) > 4:
             claims.append(Define(letter := problem.datum("u", "v", "s"), slope))
             slope = letter
@@ -71,26 +65,59 @@ def state_gradients(objective: Objective, curve: Curve | None, penalty: Penalty 
         label = nabla(objective.letter) if len(objective.unknowns) == 1 else partial(objective.letter, w)
         claims.insert(len(gradients) - 1, Equal(reference.gradient(objective.truth, [w], label), gradients[w]))
     for symbol in _hidden(objective):
-        outer = _simplest(sheet, objective.row.diff(curve.value)) if curve and symbol in curve.unknowns else None
-        slope = (
-            outer * _through(sheet, curve.argument, symbol)
-            if curve and outer is not None
-            else _through(sheet, objective.row, symbol)
-        )
-        factor, summand = _split(slope)
-        gradients[symbol] = (
-            factor * Total(summand)
-            + objective.expression.diff(symbol)
-            - sheet.algebra.summed(objective.row.diff(symbol))
-        )
+        if curve and symbol in curve.unknowns:
+            stretch, inner = _slopes(sheet, curve)
+            slope = _simplest(sheet, objective.row.diff(curve.value) * stretch) * inner[curve.unknowns.index(symbol)]
+        else:
+            slope = _through(sheet, objective.row, symbol)
+        from_prior = objective.expression.diff(symbol) - sheet.algebra.summed(objective.row.diff(symbol))
+        gradients[symbol] = sheet.algebra.pulled(slope) + from_prior
         claims.insert(len(gradients) - 1, Equal(objective.slope(symbol), gradients[symbol]))
-    inner = each(block.predictor for block in problem.blocks) or (m(curve.value) if curve else "")
+    through = each(block.predictor for block in problem.blocks) or (m(curve.value) if curve else "")
     sheet.add(
-        f"The chain rule, through {inner}. Setting {'these' if len(gradients) > 1 else 'this'} to zero gives equations "
+        f"The chain rule, through {through}. Setting {'these' if len(gradients) > 1 else 'this'} to zero gives equations "
         f"that are not linear in {each(gradients)}, and in general there is no closed form.",
         *claims,
     )
     return gradients
+
+
+def _slopes(sheet: Sheet, curve: Curve) -> tuple[Expr, list[Expr]]:
+    """The curve's slopes in its unknowns, as a common factor and the rest.
+
+    If the curve is exp or the logistic function of something linear, the rest is free of the unknowns.
+    """
+    slopes, value = [_through(sheet, curve.argument, symbol) for symbol in curve.unknowns], curve.value
+    for stretch in (sympy.S.One, value, value * (1 - value)):
+        rest = [sheet.algebra.factored(slope / stretch.xreplace({value: curve.argument})) for slope in slopes]
+        if not sheet.problem.blocks and not sympy.Tuple(*rest).has(*curve.unknowns):
+            return stretch, rest
+    return sympy.S.One, [_simplest(sheet, slope) for slope in slopes]
+
+
+def state_curvature(objective: Objective, curve: Curve) -> bool:
+    """Shows that the objective is concave, if the curve is linear on a scale on which each row's term is concave."""
+    sheet, value = objective.sheet, curve.value
+    stretch, inner = _slopes(sheet, curve)
+    if (
+        sympy.Tuple(*inner).has(*curve.unknowns)
+        or len(curve.unknowns) < len(objective.unknowns)
+        or sheet.problem.priors
+    ):
+        return False
+    weight = _simplest(sheet, -stretch * (stretch * curve.row.diff(value)).diff(value))
+    if sheet.algebra.sign(weight) != 1:
+        return False
+    design = sheet.problem.symbol("X", "Z")
+    hessian = reference.hessian(objective.truth, curve.unknowns, nabla(objective.letter, 2))
+    sheet.add(
+        f"Differentiate again. No entry of the diagonal matrix is negative, so {m(objective.letter)} is concave, and any "
+        "point where the scores vanish is the global maximum.",
+        Equal(hessian, -Product(Transposed(design), Diagonal(weight), design)),
+        Define(design, Columns(*inner)),
+        Concave(hessian),
+    )
+    return True
 
 
 def _hidden(objective: Objective) -> list[Symbol]:
@@ -122,13 +149,13 @@ def state_reweighting(objective: Objective, block: Block, gradient: Expr, penalt
     weight = _simplest(sheet, -_through(sheet, slope, block.predictor))
     weights = problem.symbol("W", "Omega")
     matrix = Product(Transposed(block.design), weights, block.design)
-    matrix += 2 * penalty.factor * block.mask if penalty else 0
+    matrix += 2 * penalty.factor * Product(block.mask) if penalty else 0
     hessian = reference.hessian(objective.truth, [w], nabla(objective.letter, 2))
     claims: list[Claim] = [Equal(hessian, -matrix), Define(weights, Diagonal(weight))]
     concave = sheet.algebra.sign(weight) == 1
     reason = "Differentiate again."
     if concave:
-        claims += [Signed(weight, weight, "≥"), Concave(hessian)]
+        claims += [Concave(hessian)]
         reason += f" No weight is negative, so {m(objective.letter)} is concave, and any point where the gradient vanishes is the global maximum."
         if not penalty:
             reason += f" There is at most one if the columns of {m(block.design)} are independent."
@@ -150,7 +177,7 @@ def state_reweighting(objective: Objective, block: Block, gradient: Expr, penalt
         variance = Inverse(Product(Transposed(block.design), expected, block.design))
         sheet.add(
             "In large samples the covariance is the inverse of the Fisher information, which is minus the expected Hessian.",
-            Equal(reference.variance(problem, [w], slice(COLUMNS), hat(w)), variance, sign="≈"),
+            Equal(reference.variance(problem, w, hat(w)), variance, sign="≈"),
             *([] if expected == weights else [Define(expected, Diagonal(mean))]),
         )
         sheet.variance[block.name] = problem.unfolded(variance)
@@ -162,9 +189,10 @@ def state_scoring(objective: Objective, curve: Curve) -> None:
     weight = Moments(sheet.algebra, curve.row, {curve.slot: curve.value})(-curve.row.diff(curve.value, 2))
     if weight is None or problem.model.priors:
         return
-    factor, weight = _split(weight)
+    factor, weight = split_by_row(weight)
+    stretch, columns = _slopes(sheet, curve)
     jacobian, slope = problem.symbol("J", "G"), _simplest(sheet, curve.row.diff(curve.value) / factor)
-    claims: list[Claim] = [Define(jacobian, Columns(*(curve.argument.diff(symbol) for symbol in symbols)))]
+    claims: list[Claim] = [Define(jacobian, Columns(*(stretch * column for column in columns)))]
     weights = [problem.symbol("W", "Omega")] * (weight != 1)
     claims += [Define(matrix, Diagonal(weight)) for matrix in weights]
     move = Product(Inverse(Product(Transposed(jacobian), *weights, jacobian)), Transposed(jacobian), slope)

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Protocol
 
 import sympy
-from sympy import Symbol
+from sympy import Expr, Symbol
 
-from thetahat.derivation.checking.claims import Maximum
+from thetahat.derivation.checking.peaks import Maximum
 from thetahat.derivation.nodes import Estimate
 from thetahat.derivation.rules.corners import median, threshold, wave
 from thetahat.derivation.rules.degenerate import state_exceptions
@@ -35,8 +35,7 @@ def solve_in_turn(objective: Objective) -> None:
         return
     while plan := _next_plan(objective):
         plan.carry_out()
-        if objective.remaining:
-            objective.show_profile([plan.symbol])
+        objective.show_profile([plan.symbol])
 
 
 def _next_plan(objective: Objective) -> Plan | None:
@@ -54,38 +53,41 @@ def state_estimates(objective: Objective) -> None:
     """Records the closed forms and, if there is one for every parameter, shows them together."""
     sheet, problem = objective.sheet, objective.sheet.problem
     closed = [symbol for symbol in objective.unknowns if isinstance(objective.solved.get(symbol), Estimate)]
-    formulas = {symbol: sheet.spelt_out(problem.glossary[hat(symbol)]) for symbol in closed}
+    formulas = {symbol: problem.glossary[hat(symbol)] for symbol in closed}
     if not objective.remaining:
         highest = "mode of the posterior" if problem.model.priors else "maximum likelihood estimate"
         plural = len(closed) > 1 and not problem.model.priors
         reason = f"{'These are' if plural else 'This is'} the {highest}{'s' * plural}."
-        claims = {symbol: (hat(symbol), formula) for symbol, formula in formulas.items()}
-        sheet.add(reason + _invariance(objective), Maximum(objective.height, claims))
+        shown = {symbol: (hat(symbol), sheet.for_display(formula)) for symbol, formula in formulas.items()}
+        claim = Maximum(objective.height, shown)
+        if claim.text() in sheet.steps[-1].lines:
+            sheet.verify(claim)
+        else:
+            sheet.add(reason + _invariance(objective), claim)
         sheet.status = "boundary" if problem.edges else "global"
     names = {block.coefficients: block.name for block in problem.blocks}
-    sheet.estimates |= {names.get(symbol, symbol.name): formula for symbol, formula in formulas.items()}
+    sheet.estimates |= {names.get(s, s.name): sheet.spelt_out(formula) for s, formula in formulas.items()}
     if not objective.remaining:
         state_exceptions(objective)
 
 
 def _invariance(objective: Objective) -> str:
-    """A sentence on another way to write the model, if the family has one or the equation gave a square."""
+    """A sentence on another way to write the model, if the family has one or the estimate is a square root."""
     problem = objective.sheet.problem
     if problem.model.priors:
         return ""  # a posterior mode does depend on the scale
     family, arguments = problem.model.family, problem.model.likelihood.arguments
     alternatives = [*family.stated.values(), *(value for form in family.forms for value in form.new.values())]
     functions = [value.xreplace(arguments) for value in alternatives if not value.is_Symbol]
-    functions += [
-        s**2
-        for s in problem.parameters
-        if problem.glossary[hat(s)].has(sympy.S.Half) and s.is_positive and not problem.glossary[hat(s)].has(sympy.Add)
-    ]
+    functions += [symbol**2 for symbol in problem.parameters if _is_square_root(problem.glossary[hat(symbol)])]
     for function in functions:
-        if function.free_symbols <= set(problem.parameters) and function.free_symbols and not function.is_Symbol:
-            estimate = function.xreplace(objective.solved)
+        if function.free_symbols and function.free_symbols <= set(problem.parameters) and not function.is_Symbol:
             return (
                 " A maximum does not depend on how the parameters are written (invariance), so the estimate of "
-                f"{m(function)} is {m(estimate)}."
+                f"{m(function)} is {m(function.xreplace(objective.solved))}."
             )
     return ""
+
+
+def _is_square_root(formula: Expr) -> bool:
+    return all(f.is_number or abs(f.as_base_exp()[1]) == sympy.S.Half for f in sympy.Mul.make_args(formula))

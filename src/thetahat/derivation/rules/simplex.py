@@ -9,7 +9,8 @@ from scipy.special import softmax
 from sympy import Symbol
 
 from thetahat.derivation.checking import reference
-from thetahat.derivation.checking.claims import Define, Equal, Maximum, Signed, Solved
+from thetahat.derivation.checking.claims import Define, Equal, Signed, Solved
+from thetahat.derivation.checking.peaks import Maximum
 from thetahat.derivation.checking.reference import SAMPLES, Quantity
 from thetahat.derivation.nodes import Datum, Dot, OverLevels, Product, Total, Transposed
 from thetahat.derivation.problem import Block
@@ -139,9 +140,9 @@ def _spread(draws: Callable[[World], Value], statistic: str, world: World) -> Va
 def softmax_regression(sheet: Sheet, block: Block) -> None:
     problem, levels = sheet.problem, Levels(sheet)
     k, j, size, w = levels.index, levels.other, problem.size, block.coefficients
-    own, other = (Symbol(f"{w.name}_{index}", real=True) for index in (k, j))
+    own, other = (Symbol(f"{w.name.lower()}_{index}", real=True) for index in (k, j))
     p = Datum(f"{block.value.name}{k}", positive=True)
-    hits, chances, direction = problem.symbol("Y", "T"), problem.symbol("P", "Pi"), problem.symbol("v", "u")
+    hits, chances, direction = problem.symbol("Y", "T"), problem.symbol("P", "Pi"), problem.symbol("V", "U")
     step, change = problem.symbol("t", "s"), Datum(f"{problem.datum('a', 'c').name}{k}", real=True)
     problem.glossary |= {own: w, other: w, hits: levels.hit, chances: p}
     generator = np.random.default_rng(3)
@@ -164,7 +165,7 @@ def softmax_regression(sheet: Sheet, block: Block) -> None:
     row = levels.sum(levels.hit * problem.law.logdensity.xreplace({block.value: p}))
     objective = Objective(sheet, row, Total(row), truth, [w])
     sheet.add(
-        f"{levels.wording} The softmax turns one score for each level into probabilities; {m(own)} is column {m(k)} of {m(w)}.",
+        f"{levels.wording} The softmax turns one linear predictor for each level into probabilities; {m(own)} is column {m(k)} of {m(w)}.",
         Equal(truth, Total(row)),
         Define(p, sympy.exp(Dot(block.row, own)) / OverLevels(sympy.exp(Dot(block.row, other)), j)),
     )
@@ -177,7 +178,7 @@ def softmax_regression(sheet: Sheet, block: Block) -> None:
     penalty = add_penalty(objective, block, None) if block.priors else None
     sheet.heading = "The estimate"
     sheet.add(
-        f"The slope of {m(sympy.log(p))} in the score of level {m(j)} is 1 if {m(related('=', j, k))}, less the probability of "
+        f"The slope of {m(sympy.log(p))} in the predictor of level {m(j)} is 1 if {m(related('=', j, k))}, less the probability of "
         f"level {m(j)}. {m(hits)} and {m(chances)} hold the {m(levels.hit)} and the {m(p)}. Setting this to zero gives "
         f"equations that are not linear in {m(w)}, and there is no closed form: Newton's method solves them.",
         Equal(
@@ -186,7 +187,7 @@ def softmax_regression(sheet: Sheet, block: Block) -> None:
     )
     shifted = reference.at(truth, {w: w + step * direction}, truth.label)
     label = fill("(d²/d@²) @", r"\frac{d^{2}}{d@^{2}}\,@", step, reference.call(reference.ELL, [w + step * direction]))
-    column = Symbol(f"{direction.name}_{k}", real=True)
+    column = Symbol(f"{direction.name.lower()}_{k}", real=True)
     problem.glossary[column] = direction
     sheet.add(
         f"In any direction {m(direction)}, each row gives minus a variance over the levels. So {m(reference.ELL)} is concave, and "
@@ -202,7 +203,7 @@ def softmax_regression(sheet: Sheet, block: Block) -> None:
     def baseline(world: World) -> Value:
         return value(world.where({w: world(w) - world(w)[:, :1]}))
 
-    first = show(Symbol(f"{w.name}_1"))
+    first = show(Symbol(f"{w.name.lower()}_1"))
     sheet.add(
         f"Taking the same vector from every column changes no probability. So set {m(related('=', first, 0))}: the other "
         "columns then give log-odds against the first level.",

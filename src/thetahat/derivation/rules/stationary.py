@@ -6,52 +6,52 @@ import numpy as np
 import sympy
 from sympy import Expr, Symbol
 
-from thetahat.derivation.algebra import shortest, terms
+from thetahat.derivation.algebra import terms
 from thetahat.derivation.checking import reference
-from thetahat.derivation.checking.claims import Claim, Equal, Equivalent, Maximum, SignChange, Signed
+from thetahat.derivation.checking.claims import Claim, Equal, Equivalent, Signed
+from thetahat.derivation.checking.peaks import Maximum, SignChange
 from thetahat.derivation.nodes import Total, outermost
 from thetahat.derivation.rules.degenerate import extreme_samples
 from thetahat.derivation.rules.objective import Objective, hat
 from thetahat.derivation.rules.roots import Root, roots, vanishing_part
 from thetahat.derivation.world import World
-from thetahat.derivation.writing.notation import fill
+from thetahat.derivation.writing.notation import fill, related
 from thetahat.derivation.writing.prose import each, m
+from thetahat.families.ranges import POSITIVE
 
 
 def state_score(objective: Objective, symbol: Symbol) -> Expr:
     """Shows the derivative in one parameter, and returns it over the letters of its statistics."""
     sheet, algebra = objective.sheet, objective.sheet.algebra
-    whole = objective.current(symbol)
-    raw = score_of(objective, symbol)
-    score, definitions = sheet.named(raw, objective.remaining, everywhere=True)
-    loose = algebra.arranged(score, objective.remaining)
-    by_terms = sheet.named(objective.written(whole, naming=False)[0].diff(symbol), objective.remaining, everywhere=True)
-    if outermost(score, Total) or score.has(sympy.log, sympy.polygamma):
-        sides = [loose]
-    else:
+    score, definitions = sheet.named(score_of(objective, symbol), objective.remaining, everywhere=True)
+    sides = [readable(objective, score)]
+    if not score.has(Total, sympy.log, sympy.polygamma, sympy.besseli):
         fraction = algebra.factored(score)
-        first = by_terms[0] if not by_terms[1] and not by_terms[0].has(Total) else loose
-        sides = [first, fraction] if first.is_Add and fraction != first and sympy.count_ops(first) < 25 else [fraction]
-    dropped = [t for t in sympy.Add.make_args(objective.written(whole, naming=False)[0]) if not t.has(symbol)]
-    reason = f"Differentiate with respect to {m(symbol)}"
-    reason += ", with the square multiplied out." if definitions and whole != objective.current() else "."
-    if dropped:
+        sides = sides * (score.is_Add and not fraction.is_Add and sympy.count_ops(score) < 25) + [fraction]
+    whole = objective.current(symbol)
+    squared = any(
+        power.has(symbol) and power.base.is_Add
+        for t in outermost(objective.current(), Total)
+        for power in t.atoms(sympy.Pow)
+    )
+    reason = f"The score is the derivative in {m(symbol)}"
+    reason += ", here with the square multiplied out." if squared and definitions else "."
+    if any(not term.has(symbol) for term in terms(whole)):
         reason += f" Terms without {m(symbol)} drop out."
     sheet.add(reason, Equal(objective.slope(symbol), *sides), *definitions)
     return score
 
 
+def readable(objective: Objective, expression: Expr) -> Expr:
+    """Term by term, with brackets turned the usual way and powers of one base joined."""
+    parts = (sympy.powsimp(sympy.factor_terms(term), combine="exp") for term in sympy.Add.make_args(expression))
+    return sympy.Add(*map(objective.sheet.algebra.turned, parts))
+
+
 def score_of(objective: Objective, symbol: Symbol) -> Expr:
-    sheet = objective.sheet
-    slope = objective.written(objective.current(symbol), naming=False)[0].diff(symbol)
+    slope = objective.arranged(objective.current(symbol)).diff(symbol)
     return slope.xreplace(
-        {t: sheet.algebra.summed(_tidied(objective, t.args[0])) for t in outermost(slope, Total) if t.has(symbol)}
-    )
-
-
-def _tidied(objective: Objective, summand: Expr) -> Expr:
-    return sympy.Add(
-        *(shortest(objective.sheet.algebra.turned(sympy.factor_terms(t)), t) for t in sympy.Add.make_args(summand))
+        {t: objective.sheet.algebra.pulled(t.args[0]) for t in outermost(slope, Total) if t.has(symbol)}
     )
 
 
@@ -82,27 +82,21 @@ class Stationary:
         root = self.admissible[0]
         self._solve(score, root)
         low, high = self.cutoffs
-        value = root.value if low is None else sympy.Max(low, root.value)
-        value = value if high is None else sympy.Min(high, value)
+        value = root.value if low is None else sympy.Max(low, root.value, evaluate=False)
+        value = value if high is None else sympy.Min(high, value, evaluate=False)
         reason, claim = self._argument(score, root)
         if value != root.value:
             objective.clipped.add(symbol)
             reason += " If the root falls outside the parameter's range, the nearer end of the range is highest."
-        curvature = self._curvature(score) if len(objective.unknowns) == 1 and value == root.value else None
-        sheet.add(
-            reason, claim, *objective.settle(symbol, value)[: len(objective.unknowns) > 1 and bool(objective.remaining)]
-        )
-        if curvature is not None:
-            sheet.add(
-                f"The curvature at the estimate, where the score equation lets {m(hat(symbol))} stand in for the "
-                "data. The sharper the peak, the more precise the estimate.",
-                curvature,
-            )
+        elif len(objective.unknowns) == 1:
+            objective.curvature = self._curvature(score)
+        definitions = objective.settle(symbol, value)
+        sheet.add(reason, claim, *(definitions if objective.remaining else ()))
 
     def _solve(self, score: Expr, root: Root) -> None:
         objective, symbol, sheet = self.objective, self.symbol, self.objective.sheet
         fraction = sheet.algebra.factored(score)
-        denominator = sympy.Mul(*(f for f in sympy.Mul.make_args(sympy.denom(fraction)) if f.has(symbol)))
+        denominator = sympy.powsimp(sympy.denom(fraction).as_independent(symbol, as_Add=False)[1], combine="exp")
         equations = [(objective.slope(symbol), sympy.S.Zero), (root.kernel, root.level)]
         reason = "Set the score to zero."
         if denominator != 1:
@@ -110,6 +104,11 @@ class Stationary:
         if self.rejected and root.kernel == symbol:
             equations.insert(1, (self.equation, sympy.S.Zero))
             reason += f" Of the two roots of the quadratic, only this one is a possible value of {m(symbol)}."
+        divisors = [f for f in sympy.Mul.make_args(sympy.denom(root.level)) if sheet.problem.unfolded(f).has(Total)]
+        if design := [f for f in divisors if not sheet.problem.is_random(f) and not sheet.algebra.sign(f)]:
+            reason += (
+                f" This needs {each(related('≠', f, 0) for f in design)}, or the data do not determine {m(symbol)}."
+            )
         if not self.stands_alone:
             others = [other for other in objective.remaining if other != symbol and root.value.has(other)]
             reason += f" This gives the best {m(symbol)} for each {each(others)}."
@@ -160,9 +159,9 @@ class Stationary:
 def negative_curvature(objective: Objective, symbol: Symbol) -> Expr | None:
     """The second derivative, in a form that shows it to be negative everywhere."""
     sheet, algebra = objective.sheet, objective.sheet.algebra
-    second = sheet.lettered(objective.written(objective.current(symbol), naming=False)[0].diff(symbol, 2))
+    second = sheet.lettered(objective.arranged(objective.current(symbol)).diff(symbol, 2))
     second = second.xreplace({t: algebra.summed(algebra.tidy(t.args[0])) for t in outermost(second, Total)})
-    forms = sorted((algebra.factored(second), second, sympy.Add(*terms(second))), key=sympy.count_ops)
+    forms = sorted((algebra.factored(second), readable(objective, second)), key=sympy.count_ops)
     return next((form for form in forms if algebra.sign(form) == -1), None)
 
 
@@ -202,7 +201,11 @@ def _cutoff(objective: Objective, symbol: Symbol, value: Expr, end: Expr, side: 
     sheet = objective.sheet
     if end.is_infinite or sheet.algebra.sign(side * (end - value)) == 1:
         return None
-    worlds = [*sheet.scouts, *(sample(sheet.scouts[0]) for _, sample in extreme_samples(sheet))]
-    passes = any(1e-9 < np.squeeze(world(side * (value - end))) < np.inf for world in worlds)
+    worlds = [*sheet.scouts, *(sample(world) for _, sample in extreme_samples(sheet) for world in sheet.scouts)]
+    # A prior's constants may be anything in their ranges, and small ones are what push a mode to the end.
+    small = {symbol: 0.01 for symbol in sheet.problem.known if sheet.problem.ranges[symbol] == POSITIVE}
+    worlds += [world.where(small) for world in worlds if sheet.problem.priors]
+    # A far larger excess is a division by zero, with rounding for its sign.
+    passes = any(1e-9 < np.squeeze(world(side * (value - end))) < 1e9 for world in worlds)
     reachable = all(np.isfinite(objective.quantity.value(world.at({symbol: end}))).all() for world in sheet.scouts)
     return end if passes or reachable else None

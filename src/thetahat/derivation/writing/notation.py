@@ -106,6 +106,7 @@ def _name(name: str, accent: tuple[str, str] | None = None, index: str = "") -> 
 _CALLS = {
     sympy.exp: ("exp(@)", r"\exp\left(@\right)"),
     sympy.gamma: ("Γ(@)", r"\Gamma\left(@\right)"),
+    sympy.zeta: ("ζ(@)", r"\zeta\left(@\right)"),
     sympy.Abs: ("|@|", r"\left|@\right|"),
     nodes.Indicator: ("[@]", r"\left[@\right]"),
     nodes.NormalCdf: ("Φ(@)", r"\Phi\left(@\right)"),
@@ -118,7 +119,7 @@ _CONSTANTS = {
     sympy.pi: ("π", r"\pi"),
     sympy.oo: ("∞", r"\infty"),
     sympy.E: ("e", "e"),
-    sympy.EulerGamma: ("γ", r"\gamma"),
+    sympy.EulerGamma: ("γₑ", r"\gamma_{\mathrm{e}}"),
 }
 RELATIONS = {"==": "=", "!=": "≠", "<=": "≤", ">=": "≥", "<": "<", ">": ">"}
 LATEX_SIGNS = {"≠": r"\ne", "≤": r"\le", "≥": r"\ge", "≈": r"\approx", "←": r"\leftarrow", "→": r"\to", "~": r"\sim"}
@@ -160,11 +161,20 @@ class _Writer:
         return self.node(e) if isinstance(e, nodes.Node) else self.function(e)
 
     def sum(self, e: Expr) -> Math:
-        first, *others = sorted(e.as_ordered_terms(), key=lambda term: (_is_negative(term), term.is_number))
+        """Positive terms first. A number goes last, except before a function, which might seem to swallow it."""
+        polynomial = not any(term.has(sympy.Function) for term in e.args)
+
+        def place(term: Expr) -> tuple[bool | str, ...]:
+            leading, open_ended = isinstance(term, nodes.Product | nodes.Dot), isinstance(term, nodes.Total)
+            slope = str(term.as_independent(nodes.Datum)[0]).lstrip("-") if term.is_Mul and nodes.by_row(term) else ""
+            return _is_negative(term), not leading, open_ended, term.is_number == polynomial, slope * polynomial
+
+        first, *others = sorted(e.as_ordered_terms(), key=place)
         result = self.write(first)
         for term in others:
             signs = ("@ − @", "@ - @") if _is_negative(term) else ("@ + @", "@ + @")
-            result = fill(*signs, result, self.write(-term if _is_negative(term) else term), binding=Binding.SUM)
+            shown = self.write(-term if _is_negative(term) else term)
+            result = fill(*signs, result, shown.within(Binding.FRACTION), binding=Binding.SUM)
         return result
 
     def product(self, e: Expr) -> Math:
@@ -175,7 +185,8 @@ class _Writer:
             inside = Mul(*(root.base ** (2 * root.exp) for root in roots))
             if any(root.is_number for root in roots):
                 inside, coefficient = Mul(coefficient**2, inside, evaluate=not inside.is_Add), sympy.S.One
-            factors = [*(f for f in factors if f not in roots), sympy.Pow(inside, sympy.S.Half, evaluate=False)]
+            inside, power = (1 / inside, -1) if sympy.numer(inside) == 1 else (inside, 1)
+            factors = [*(f for f in factors if f not in roots), sympy.Pow(inside, power * sympy.S.Half, evaluate=False)]
         for factor in sorted(factors, key=_place):
             if factor.is_Pow and _is_negative(factor.exp):
                 bottom.append(factor.base if factor.exp == -1 else sympy.Pow(factor.base, -factor.exp, evaluate=False))
@@ -194,12 +205,20 @@ class _Writer:
 
     def fraction(self, top: list[Expr], bottom: list[Expr]) -> Math:
         above, below = self.chain(top), self.chain(bottom)
-        # A constant may as well be read as inside the sum.
-        harmless = bool(top) and isinstance(top[-1], nodes.Total) and not Mul(*bottom).has(nodes.Datum)
-        text = (
-            f"{above.within(Binding.OPERATOR if harmless else Binding.PRODUCT).text}/{below.within(Binding.POWER).text}"
-        )
-        return Math(text, rf"\frac{{{above.latex}}}{{{below.latex}}}", Binding.FRACTION)
+        text = f"{above.within(Binding.PRODUCT).text}/{below.within(Binding.POWER).text}"
+        latex = rf"\frac{{{above.latex}}}{{{below.latex}}}"
+        if (
+            top
+            and isinstance(top[-1], nodes.Total)
+            and not any(map(nodes.by_row, bottom))
+            and not Mul(*bottom).has(nodes.Total)
+        ):
+            share, total = self.fraction(top[:-1], bottom), self.write(top[-1])
+            # After a plain summand, a constant divisor may as well be read as inside the sum.
+            plain = self.write(top[-1].args[0]).binding >= Binding.PRODUCT
+            text = f"{above.text}/{below.within(Binding.POWER).text}" if plain else f"({share.text}) {total.text}"
+            latex = f"{share.latex} {total.latex}"
+        return Math(text, latex, Binding.FRACTION)
 
     def chain(self, factors: list[Expr]) -> Math:
         if len(factors) < 2:
@@ -230,18 +249,24 @@ class _Writer:
         return Math(low.text + raised, f"{{{low.latex}}}^{{{small}}}", Binding.POWER if tight else Binding.PRODUCT)
 
     def node(self, e: Any) -> Math:
-        inner = _Writer(isinstance(e, nodes.Array))
+        inner = _Writer(isinstance(e, nodes.Array) and not isinstance(e, nodes.Diagonal))
         first = inner.write(e.args[0])
+        if isinstance(e, nodes.Total) and e.has(nodes.OverLevels):
+            index = min(e.atoms(nodes.Datum), key=str).name.rpartition("_")[2][0]
+            return _indexed_sum(index, first)
         if isinstance(e, nodes.Total):
             return fill("Σ @", r"\sum @", first.within(Binding.FRACTION), binding=Binding.OPERATOR)
         if isinstance(e, nodes.OverLevels):
-            summand = first.within(Binding.FRACTION)
-            index = e.args[1].name
-            return fill(f"Σ{_LOWERED.get(index, index)} @", rf"\sum_{{{index}}} @", summand, binding=Binding.OPERATOR)
+            return _indexed_sum(e.args[1].name, first)
         if isinstance(e, nodes.Aggregate):
             return fill(f"{e.spelling}(@)", rf"\operatorname{{{e.spelling}}}\left(@\right)", first)
         if isinstance(e, nodes.Dot):
             return fill("@ᵀ@", r"@^{\top} @", first, inner.write(e.args[1]), binding=Binding.PRODUCT)
+        if isinstance(e, nodes.Entry):
+            place = str(e.args[1]) * (2 if isinstance(e.args[0], nodes.Inverse) else 1)
+            return fill(
+                "@" + "".join(map(_LOWERED.__getitem__, place)), f"{{@}}_{{{place}}}", first.within(Binding.ATOM)
+            )
         if isinstance(e, nodes.Columns):
             return fill("[@]", r"\left[@\right]", joined(",  ", r",\quad ", map(inner.write, e.args)))
         if isinstance(e, nodes.Product):
@@ -249,7 +274,7 @@ class _Writer:
         if isinstance(e, nodes.Transposed | nodes.Inverse):
             marks = ("@ᵀ", r"{@}^{\top}") if isinstance(e, nodes.Transposed) else ("@⁻¹", "{@}^{-1}")
             return fill(*marks, first.within(Binding.ATOM), binding=Binding.POWER)
-        return (self if isinstance(e, nodes.Diagonal) else inner).function(e)
+        return inner.function(e)
 
     def function(self, e: Any) -> Math:
         if isinstance(e, sympy.Piecewise):
@@ -279,6 +304,11 @@ class _Writer:
             return fill(*_CALLS[type(e)], last)
         word = _WORDS.get(type(e), type(e).__name__)
         return fill(f"{word}(@)", rf"\operatorname{{{word}}}\left(@\right)", listed(map(self.write, e.args)))
+
+
+def _indexed_sum(index: str, summand: Math) -> Math:
+    templates = f"Σ{_LOWERED.get(index, index)} @", rf"\sum_{{{index}}} @"
+    return fill(*templates, summand.within(Binding.FRACTION), binding=Binding.OPERATOR)
 
 
 def _is_negative(e: Expr) -> bool:

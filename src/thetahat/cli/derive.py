@@ -1,0 +1,80 @@
+"""thetahat derive"""
+
+import shutil
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+from typer import Option
+
+import thetahat
+from thetahat.cli import options
+from thetahat.errors import ModelError
+from thetahat.progress import task
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    MARKDOWN = "markdown"
+    LATEX = "latex"
+    HTML = "html"
+
+
+def command(
+    model: options.Model,
+    format: Annotated[Format, Option("--format", help="LaTeX and HTML are whole documents.")] = Format.TEXT,
+    check: Annotated[
+        list[str] | None,
+        Option("--check", metavar="NAME=ANSWER", help="Mark an answer, in place of the steps. May be repeated."),
+    ] = None,
+    columns: Annotated[
+        list[str] | None, Option("--columns", metavar="NAME,...", help="Names in expressions that are data.")
+    ] = None,
+    fixed: Annotated[list[str] | None, Option("--fixed", metavar="NAME,...", help="Known constants.")] = None,
+    family: options.Family = None,
+    time_limit: Annotated[
+        float | None, Option("--time-limit", metavar="SECONDS", help="After this, print the steps so far.")
+    ] = None,
+) -> None:
+    """Work out a model's estimators, step by step.
+
+    \b
+    Examples:
+      thetahat derive "x ~ Rayleigh(sigma)"
+      thetahat derive "y ~ Poisson(theta*t)" --columns t --format latex > poisson.tex
+      thetahat derive "x ~ Exponential(rate)" --check "rate=1/mean(x)"
+
+    With --check, the exit status is 1 if an answer is wrong.
+    """
+    from thetahat.derivation import TIME_LIMIT
+    from thetahat.present.numbers import printable
+
+    answers = list(map(_answer, check or ()))
+    with task("Deriving"):
+        work = thetahat.derive(
+            options.model_text(model),
+            columns=_names(columns),
+            fixed=_names(fixed),
+            family=family,
+            time_limit=TIME_LIMIT if time_limit is None else time_limit,
+        )
+    if answers:
+        verdicts = [work.check(name, answer) for name, answer in answers]
+        print(printable("\n".join(map(str, verdicts))))
+        raise typer.Exit(0 if all(verdicts) else 1)
+    if format is Format.TEXT:
+        print(printable(work.to_text(min(max(shutil.get_terminal_size((100, 0)).columns, 60), 120))))
+    else:
+        print(getattr(work, f"to_{format}")(), end="")
+
+
+def _names(items: list[str] | None) -> list[str]:
+    """A value, as `thetahat fit` takes it in --fixed sigma=2, is not needed on paper."""
+    return [name.partition("=")[0].strip() for item in items or () for name in item.split(",") if name.strip()]
+
+
+def _answer(item: str) -> tuple[str, str]:
+    name, _, answer = (part.strip() for part in item.partition("="))
+    if not name or not answer or "(" in name:
+        raise ModelError(f'--check takes NAME=ANSWER, such as "rate=1/mean(x)", not {item!r}.')
+    return name, answer
