@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from thetahat.api.estimates import Evidence
 from thetahat.api.provenance import Provenance, provenance
 from thetahat.api.request import Request, request
@@ -16,7 +14,7 @@ from thetahat.kernels.threads import quiet_blas
 from thetahat.objective import Objective
 from thetahat.objective.prepare import prepare, require_rows, usable_rows
 from thetahat.objective.scheme import Limit
-from thetahat.symbolic.unknowns import RESPONSE
+from thetahat.partitioned import Reading, source_of, survey
 
 
 def fit(
@@ -38,7 +36,8 @@ def fit(
 
     Args:
         model: Text such as ``"y ~ Normal(mu, sigma); mu ~ x"``.
-        data: A pandas, Polars or Arrow table, a dict of arrays, one array (the response), a path, or `read(...)`.
+        data: A pandas, Polars or Arrow table, a dict of arrays, one array (the response), a path, `read(...)`,
+            or a Dask data frame.
         family: For the short form ``"y ~ x"``: a name such as ``"Poisson"``, or ``"Binomial(trials, p)"``.
         weights: A column of frequencies.
         start: Values to try first, under the names of `Fit.params`.
@@ -78,10 +77,14 @@ def fit_table(asked: Request, table: Table, taken: tuple[str, ...] = ()) -> Fit:
 
 def prepared(asked: Request, table: Table, taken: tuple[str, ...] = ()) -> tuple[Evidence, Provenance]:
     model, scheme = asked.resolved(table.names, table.from_file, taken)
-    usable = usable_rows(model, table, scheme)
-    require_rows(usable)
-    with quiet_blas(len(table)):
-        objective = prepare(model, usable.table, scheme, asked.fixed)
+    reading = Reading(asked, table.names, table.from_file, taken)
+    if (source := source_of(table, reading)) is not None:
+        objective, usable = survey(source, reading)
+    else:
+        usable = usable_rows(model, table, scheme)
+        require_rows(usable)
+        with quiet_blas(len(table)):
+            objective = prepare(model, usable.table, scheme, asked.fixed)
     return Evidence(objective, usable.table), provenance(objective, usable, scheme)
 
 
@@ -90,10 +93,9 @@ def solved(asked: Request, objective: Objective, table: Table) -> Solution:
         with quiet_blas(objective.rows.size, objective.layout.size):
             return solve(objective, asked.start, asked.seed, asked.firth)
     except ImpossibleRowsError as error:
-        row, model = int(np.argmax(error.rows)), objective.model
-        value = float(objective.rows.columns[RESPONSE][row])
+        name, value, place = objective.model.response, error.response, table.place(error.first)
         raise DataError(
-            f"{model.response} is {value:.15g} in {table.place(row)}, where the likelihood is zero, infinite or "
-            f"undefined under every parameter value tried ({error.rows.sum():,} of {len(table):,} rows are). "
+            f"{name} is {value:.15g} in {place}, where the likelihood is zero, infinite or "
+            f"undefined under every parameter value tried ({error.number:,} of {len(table):,} rows are). "
             "Check that row against the model's support and expressions, or give `start` values that allow it."
         ) from None

@@ -3,16 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from thetahat.language.spelling import listing, quoted
 from thetahat.objective import Objective
 from thetahat.objective.prepare import Usable
 from thetahat.objective.response import has_levels
 from thetahat.objective.scheme import Resolved
 from thetahat.present.numbers import count
-from thetahat.symbolic.likelihood import LEFT, RIGHT, UPPER
-from thetahat.symbolic.unknowns import RESPONSE
 
 
 @dataclass(frozen=True)
@@ -35,13 +31,11 @@ def _sentences(objective: Objective, usable: Usable, scheme: Resolved) -> Iterat
     if usable.dropped:
         gaps = listing(f"{name} in {number:,}" for name, number in usable.missing.items())
         yield f"{count(usable.dropped, 'more row')} left out for a missing value ({gaps})."
-    for side, variable, condition in (("Right", RIGHT, scheme.right), ("Left", LEFT, scheme.left)):
+    for side, condition in (("right", scheme.right), ("left", scheme.left)):
         if condition is not None:
-            censored = np.count_nonzero(rows.columns.get(variable, 0))
-            yield f"{side}-censored where {condition.text}: {count(censored, 'row')}."
+            yield f"{side.capitalize()}-censored where {condition.text}: {count(rows.censored[side], 'row')}."
     if scheme.upper is not None:
-        wide = np.count_nonzero(rows.columns.get(UPPER, rows.columns[RESPONSE]) != rows.columns[RESPONSE])
-        yield f"Intervals up to {scheme.upper.text}: {count(wide, 'row')}."
+        yield f"Intervals up to {scheme.upper.text}: {count(rows.censored['interval'], 'row')}."
     for side, limit in zip(("below", "above"), scheme.truncated, strict=True):
         if limit is not None:
             yield f"Truncated {side} {f'{limit:g}' if isinstance(limit, float) else limit.text}."

@@ -6,13 +6,17 @@ all (Albert and Anderson). That is a linear program. A fit whose Newton step has
 shown that there is no such direction, so only the others come here.
 """
 
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from thetahat.arrays import Floats, Mask
 from thetahat.certify.naming import involved, limit_of
 from thetahat.design.matrix import cross
+from thetahat.design.rank import stacked
 from thetahat.errors import NoMaximumError
 from thetahat.kernels.arrays import evaluate
 from thetahat.language.spelling import listing, quoted
@@ -29,25 +33,28 @@ PULLING = 1e-5
 
 def check_something_is_observed(objective: Objective) -> None:
     """If every row is open on the same side, the likelihood only rises as the distribution moves there."""
-    columns, seen = objective.rows.columns, objective.likelihood.observation
-    if not seen.censored or objective.model.priors or not objective.layout.free.any():
+    if not objective.likelihood.observation.censored or objective.model.priors or not objective.layout.free.any():
         return
     if any(
         np.isfinite(objective.layout.bounds(k).high - objective.layout.bounds(k).low) for k in objective.layout.plain
     ):
         return  # the bounds may stop it
-    low = objective.layout.unknowns.law.support[0].value
-    sides = {"right": columns.get(RIGHT, False), "left": columns.get(LEFT, False)}
-    if seen.interval:
-        from_the_start = columns[RESPONSE] <= (-np.inf if low is None else low)
-        sides = {"right": columns[UPPER] == np.inf, "left": from_the_start & (columns[UPPER] > columns[RESPONSE])}
-    for side, censored in sides.items():
-        if np.all(censored):
+    for side in ("right", "left") if max(objective.rows.censored.values()) == objective.rows.size else ():
+        if all(objective.each(_is_open_to, side)):
             raise NoMaximumError(
                 f"Every row is {side}-censored, so the likelihood keeps rising as the distribution moves further "
                 f"{side}, and nothing is determined. Check the censoring condition. If it is right, the data give "
                 "only a bound: a prior, or an exact value, is needed for an estimate."
             )
+
+
+def _is_open_to(objective: Objective, side: str) -> bool:
+    columns, low = objective.rows.columns, objective.layout.unknowns.law.support[0].value
+    sides = {"right": columns.get(RIGHT, False), "left": columns.get(LEFT, False)}
+    if objective.likelihood.observation.interval:
+        from_the_start = columns[RESPONSE] <= (-np.inf if low is None else low)
+        sides = {"right": columns[UPPER] == np.inf, "left": from_the_start & (columns[UPPER] > columns[RESPONSE])}
+    return bool(np.all(sides[side]))
 
 
 def separation(objective: Objective, peak: Peak) -> NoMaximumError | None:
@@ -59,32 +66,87 @@ def separation(objective: Objective, peak: Peak) -> NoMaximumError | None:
         coordinates[layout.blocks[indices[0]].start : layout.blocks[indices[-1]].stop] = True
         if not (objective.unrestrained & coordinates).any():
             continue
-        conditions, open_, rows = (_level_conditions if layout.unknowns.probabilities else _row_conditions)(
-            objective, peak.point, indices
-        )
-        conditions = conditions[:, np.flatnonzero(objective.unrestrained[coordinates])]
+        units = (1.0, 1.0)
+        if not (layout.unknowns.probabilities or layout.predictors[indices[0]].unitless):
+            units = np.max(list(objective.each(_units, peak.point, indices[0])), axis=0)
+        conditions = _Conditions(peak.point, indices, np.flatnonzero(objective.unrestrained[coordinates]), units)
         coordinates &= objective.unrestrained
         hints = np.array([peak.point[coordinates], peak.ascent.step[coordinates]]).T
-        if (found := _recession(conditions, open_, hints)) is not None:
+        if (found := _recession(objective, conditions, hints)) is not None:
             directions = np.zeros((layout.size, found[0].shape[1]))
             directions[coordinates] = found[0]
-            return _explain(objective, peak, name, involved(layout, directions, coordinates), np.unique(rows[found[1]]))
+            return _explain(objective, peak, name, involved(layout, directions, coordinates), found[1])
     return None
 
 
-def _row_conditions(objective: Objective, point: Floats, indices: list[int]) -> tuple[Any, Mask, Any]:
+class _Movers(NamedTuple):
+    """What is told of the open rows that move within some space of directions."""
+
+    number: int
+    forward: Mask  # for each trial direction, whether it moves all of them their way
+    censored: bool  # all of them
+    responses: frozenset[float]  # the lowest and the highest
+
+    def plus(self, other: "_Movers") -> "_Movers":
+        both = self.forward & other.forward, self.censored and other.censored
+        return _Movers(self.number + other.number, *both, self.responses | other.responses)
+
+
+@dataclass(frozen=True)
+class _Conditions:
+    """What the rows require of a direction in one formula's coefficients. Each method takes any part of the rows."""
+
+    point: Floats
+    indices: list[int]  # of the formula's predictors
+    columns: Any
+    units: Any
+
+    def of(self, part: Objective) -> tuple[Any, Mask, Any]:
+        if part.layout.unknowns.probabilities:
+            conditions, open_, rows = _level_conditions(part, self.point, self.indices)
+        else:
+            conditions, open_, rows = _row_conditions(part, self.point, self.indices, self.units)
+        return conditions[:, self.columns], open_, rows
+
+    def on_closed(self, part: Objective, function: Callable[..., Floats], *arguments: Any) -> Floats:
+        conditions, open_, _ = self.of(part)
+        return function(conditions[np.flatnonzero(~open_)], *arguments)
+
+    def moves(self, part: Objective, space: Floats) -> tuple[Floats, Any]:
+        """Of the open conditions that move within the space, each of unit length, and the rows behind them."""
+        conditions, open_, rows = self.of(part)
+        moves = conditions[np.flatnonzero(open_)] @ space
+        sizes = np.linalg.norm(moves, axis=1)
+        return moves[sizes > 1e-9] / sizes[sizes > 1e-9, None], rows[open_][sizes > 1e-9]
+
+    def movers(self, part: Objective, space: Floats, hints: Floats) -> _Movers:
+        (moves, rows), trials, exact = self.moves(part, space), space.T @ hints, exact_rows(part.rows.columns)
+        forward = ((moves @ trials) > 1e-12 * np.linalg.norm(trials, axis=0)).all(axis=0)
+        values = part.rows.columns[RESPONSE][rows]
+        responses = frozenset(map(float, (values.min(), values.max()) if len(rows) else ()))
+        return _Movers(len(np.unique(rows)), forward, exact is not None and not exact[rows].any(), responses)
+
+
+def _units(objective: Objective, point: Floats, index: int) -> Floats:
+    """The largest predictor and the largest score."""
+    outputs = [objective.layout.predictors[index].variable, objective.expansion.gradient[index]]
+    largest: Floats = np.abs(objective.rowwise(outputs, point)).max(axis=1)
+    return largest
+
+
+def _row_conditions(objective: Objective, point: Floats, indices: list[int], units: Any) -> tuple[Any, Mask, Any]:
     """Each row of the design, signed so that a positive move is a gain, and whether the row is open to one."""
     (index,) = indices
     predictor, inputs = objective.layout.predictors[index], objective.inputs(point)
     value, score = evaluate([objective.value, objective.expansion.gradient[index]], inputs)
     eta = inputs[predictor.variable]
-    unit = 1.0 if predictor.unitless else float(np.abs(eta).max()) or 1.0
+    unit = units[0] or 1.0
     gains = np.ones((2, len(eta)), dtype=bool)
     for side, sign in enumerate((1, -1)):
         for distance in (1, 30, 300):
             (far,) = evaluate([objective.value], inputs | {predictor.variable: eta + sign * distance * unit})
             gains[side] &= (far >= value - 1e-12 * (1 + np.abs(value))) | (np.isnan(far) & (distance > 1))
-    pulling = np.abs(score) > PULLING * (1 if predictor.unitless else np.abs(score).max())
+    pulling = np.abs(score) > PULLING * units[1]
     # A row that has arrived gains nothing more either way; its score still says which way it went.
     signs = np.where(gains[0] & gains[1], np.sign(score), np.where(gains[1], -1.0, 1.0))
     array = objective.rows.matrices[predictor.parameter.name].array
@@ -109,35 +171,41 @@ def _level_conditions(objective: Objective, point: Floats, indices: list[int]) -
     return conditions, probabilities[others, rows] < PULLING, rows
 
 
-def _null_space(rows: Any) -> Floats:
-    """Found roughly from the Gram matrix, and then confirmed on the rows themselves."""
-    values, vectors = np.linalg.eigh(cross(rows, None, rows))
+def _null_space(each: Callable[..., Iterable[Floats]]) -> Floats:
+    """Found roughly from the Gram matrix, and then confirmed on the rows. `each` maps a function over runs of them."""
+    values, vectors = np.linalg.eigh(reduce(np.add, each(_gram)))
     candidates: Floats = vectors[:, values <= 1e-9 * max(values[-1], 1)]
-    if not candidates.size or not rows.shape[0]:
+    if not candidates.size or not values.any():
         return candidates
-    _, singular, right = np.linalg.svd(np.linalg.qr(rows @ candidates, mode="r"))
-    return candidates @ right[(singular > 1e-12 * np.sqrt(max(values[-1], 1))).sum() :].T
+    _, singular, right = np.linalg.svd(reduce(stacked, each(_triangle, candidates)))
+    null: Floats = candidates @ right[(singular > 1e-12 * np.sqrt(max(values[-1], 1))).sum() :].T
+    return null
 
 
-def _recession(conditions: Any, open_: Mask, hints: Floats) -> tuple[Floats, Any] | None:
-    """The directions that no remaining row determines, and the conditions that run off along them."""
-    if not open_.any() or not conditions.shape[1]:
+def _gram(rows: Any) -> Floats:
+    return cross(rows, None, rows)
+
+
+def _triangle(rows: Any, directions: Floats) -> Floats:
+    return stacked(rows @ directions)
+
+
+def _recession(objective: Objective, conditions: _Conditions, hints: Floats) -> tuple[Floats, _Movers] | None:
+    """The directions that no remaining row determines, and the rows that run off along them."""
+    space = _null_space(partial(objective.each, conditions.on_closed))
+    if not space.size:
         return None
-    space = _null_space(conditions[np.flatnonzero(~open_)])
-    candidates = np.flatnonzero(open_)
-    moves = conditions[candidates] @ space
-    sizes = np.linalg.norm(moves, axis=1)
-    candidates, moves = candidates[sizes > 1e-9], moves[sizes > 1e-9] / sizes[sizes > 1e-9, None]
-    if not len(candidates):
-        return None
+    movers = reduce(_Movers.plus, objective.each(conditions.movers, space, hints))
     # The solver's own point or step is often such a direction already.
-    trials = space.T @ hints
-    if ((moves @ trials) > 1e-12 * np.linalg.norm(trials, axis=0)).all(axis=0).any():
-        return space, candidates
-    running = _most_rows(moves)
-    if not running.any():
-        return None
-    return space @ _null_space(moves[~running]), candidates[running]
+    if movers.number and not movers.forward.any():
+        objective.require_rows("Some coefficients seem to run off to infinity, as under separation. To tell if they do")
+        moves, _ = conditions.moves(objective, space)
+        running = _most_rows(moves)
+        if not running.any():
+            return None
+        space = space @ _null_space(lambda function, *arguments: [function(moves[~running], *arguments)])
+        movers = conditions.movers(objective, space, hints)
+    return (space, movers) if movers.number else None
 
 
 def _most_rows(moves: Floats) -> Mask:
@@ -159,15 +227,14 @@ def _most_rows(moves: Floats) -> Mask:
     return running
 
 
-def _explain(objective: Objective, peak: Peak, parameter: str, names: list[str], rows: Any) -> NoMaximumError:
+def _explain(objective: Objective, peak: Peak, parameter: str, names: list[str], movers: _Movers) -> NoMaximumError:
     model, size = objective.model, objective.rows.size
-    response, exact = quoted(model.response), exact_rows(objective.rows.columns)
-    count = f"all {size:,} rows" if len(rows) == size else f"{len(rows):,} of the {size:,} rows"
-    values = objective.rows.columns[RESPONSE][rows]
-    if exact is not None and not exact[rows].any():
+    response, value = quoted(model.response), min(movers.responses)
+    count = f"all {size:,} rows" if movers.number == size else f"{movers.number:,} of the {size:,} rows"
+    if movers.censored:
         cause = f"single out {count}, which are all censored"
-    elif (values == values[0]).all():
-        label = objective.layout.labels[int(values[0])] if objective.layout.labels else f"{float(values[0]):g}"
+    elif len(movers.responses) == 1:
+        label = objective.layout.labels[int(value)] if objective.layout.labels else f"{value:g}"
         cause = f"single out {count}, in which {response} is always {label}"
     else:
         cause = (
@@ -175,10 +242,11 @@ def _explain(objective: Objective, peak: Peak, parameter: str, names: list[str],
             if len(objective.layout.predictors) == 1
             else f"rule out some outcomes of {response} in {count}"
         )
-    firth = "use firth=True (--firth), " if suits_firth(objective) else ""
+    firth = "use firth=True (--firth), " if suits_firth(objective) and objective.in_memory else ""
     example = names[0] if model.priors else f"{parameter}[*]"
     # With every row decided, nothing is left to determine the other parameters either.
-    unsettled = objective.layout.names if len(rows) == size and not objective.layout.unknowns.probabilities else names
+    decided = movers.number == size and not objective.layout.unknowns.probabilities
+    unsettled = objective.layout.names if decided else names
     return NoMaximumError(
         f"There is no maximum, because of separation: the likelihood keeps rising as {listing(names)} "
         f"run{'s' * (len(names) == 1)} off to infinity. These terms {cause}. You can {firth}add a prior such as "

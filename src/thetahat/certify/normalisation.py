@@ -14,6 +14,7 @@ from thetahat.graph import Node
 from thetahat.kernels.arrays import evaluate
 from thetahat.language.spelling import listing
 from thetahat.objective import Objective
+from thetahat.objective.delegation import on_a_sample
 from thetahat.solve.newton import EPS
 from thetahat.solve.recipe import typical_response
 from thetahat.symbolic.law import Law
@@ -42,7 +43,28 @@ def _own_laws(law: Law) -> list[Law]:
     return parts if law.components or not law.family.own else [law]
 
 
+@dataclass(frozen=True)
 class Normalisation:
+    objective: Objective
+
+    def holds(self, point: Floats) -> bool:
+        return _holds(self.objective, point)
+
+    def check(self, point: Floats) -> None:
+        _check(self.objective, point)
+
+
+@on_a_sample
+def _holds(objective: Objective, point: Floats) -> bool:
+    return _Integrator(objective).holds(point)
+
+
+@on_a_sample
+def _check(objective: Objective, point: Floats) -> None:
+    _Integrator(objective).check(point)
+
+
+class _Integrator:
     def __init__(self, objective: Objective) -> None:
         self.objective, self.laws = objective, _own_laws(objective.layout.unknowns.law)
         self.sample = Sample(typical_response(objective.sample(2000)))

@@ -8,11 +8,13 @@ import sympy
 from thetahat.arrays import Floats
 from thetahat.certify.ridges import ridge_error
 from thetahat.certify.solution import Certificate, Solution
+from thetahat.design.rank import stacked
 from thetahat.errors import NoMaximumError
 from thetahat.graph import Node
 from thetahat.kernels.arrays import evaluate
 from thetahat.language.spelling import listing, quoted
 from thetahat.objective import Objective
+from thetahat.objective.delegation import on_a_sample
 from thetahat.objective.response import exact_rows
 from thetahat.solve.newton import EPS
 from thetahat.solve.peak import FAR
@@ -115,10 +117,28 @@ def point_mass(objective: Objective, point: Floats, suspected: bool) -> Solution
 
     Unless the solver's failure has made that `suspected`, a glance at a few rows rules it out.
     """
-    layout, model = objective.layout, objective.model
     ends = _vanishing(objective)
-    if ends is None:
+    if ends is None or (fit := _perfect_fit(objective, point, suspected)) is None:
         return None
+    if centres(objective.model.family) and np.sum(list(objective.each(_excess, fit[0]))) > 0:
+        return None
+    return _solution(objective, *fit, ends)
+
+
+def _excess(objective: Objective, point: Floats) -> float:
+    """How much further the locations are from the responses than rounding explains."""
+    locations = _Locations(objective)
+    residuals, allowed, _ = locations.misses(locations.objective, point)
+    excess = float(np.abs(residuals).sum() - allowed.sum())
+    return (
+        excess if math.isfinite(excess) and _agrees_with_censoring(objective, point, *locations.pairs[0]) else math.inf
+    )
+
+
+@on_a_sample
+def _perfect_fit(objective: Objective, point: Floats, suspected: bool) -> tuple[Floats, Floats, float] | None:
+    """The point, R of the locations' Jacobian there, and the response if it is constant."""
+    layout, model = objective.layout, objective.model
     if not suspected:
         glance = _Locations(objective.take(slice(0, 64)))
         if not glance.pairs or (glance.objective.rows.size and not glance.is_perfect(glance.objective, point, 1e3)):
@@ -131,14 +151,16 @@ def point_mass(objective: Objective, point: Floats, suspected: bool) -> Solution
         if model.covariates or objective.likelihood.observation.censored:
             return None
         jacobian = np.zeros((1, layout.size))
-    elif (fit := locations.polished(point)) and _agrees_with_censoring(objective, fit[0], *locations.pairs[0]):
+    elif fit := locations.polished(point):
         point, jacobian = fit
     else:
         return None
-    return _solution(objective, point, jacobian, ends)
+    return point, stacked(jacobian), math.nan if model.covariates else float(values[0])
 
 
-def _solution(objective: Objective, point: Floats, jacobian: Floats, ends: dict[int, bool]) -> Solution | None:
+def _solution(
+    objective: Objective, point: Floats, jacobian: Floats, value: float, ends: dict[int, bool]
+) -> Solution | None:
     layout, model = objective.layout, objective.model
     exact = {layout.coordinates[k]: math.inf if upper else 0.0 for k, upper in ends.items()}
     if any(prior.parameter in exact for prior in model.priors):
@@ -167,7 +189,6 @@ def _solution(objective: Objective, point: Floats, jacobian: Floats, ends: dict[
     point[list(ends)] = np.where(list(ends.values()), FAR[-1], -FAR[-1])
     if not model.covariates:
         plain = {p.parameter.symbol: layout.coordinates[k] for k, p in layout.plain.items()}
-        value = float(_Locations(objective).objective.rows.columns[RESPONSE][0])
         for symbol, centre in centres(model.family).items():
             if (
                 centre is RESPONSE

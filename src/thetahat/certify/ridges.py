@@ -4,13 +4,17 @@ Along a ridge no row's likelihood changes, so the matrix of the rows' scores los
 singular values are the square roots of the information's, and so resolve twice as many digits.
 """
 
+from functools import reduce
+
 import numpy as np
 
 from thetahat.arrays import Floats, Mask
 from thetahat.certify.naming import involved
+from thetahat.design.rank import stacked
 from thetahat.errors import NotIdentifiedError
 from thetahat.language.spelling import listing
 from thetahat.objective import Layout, Objective
+from thetahat.objective.delegation import on_a_sample
 from thetahat.solve.cloud import Cloud
 from thetahat.solve.edges import edge_slopes, edges_of
 from thetahat.solve.positions import levelled
@@ -20,11 +24,16 @@ SINGULAR = 1e-9
 
 
 def sensitivities(objective: Objective, point: Floats) -> Floats:
-    """How each row's likelihood, and each of its edges, answers to each coordinate. Large data is sampled."""
+    """How each row's likelihood, and each of its edges, answers to each coordinate: R of that matrix's QR."""
+    return reduce(stacked, objective.each(_sensitivities, point))
+
+
+def _sensitivities(objective: Objective, point: Floats) -> Floats:
+    """Large data is sampled."""
     few = objective.sample(max(20_000_000 // (len(point) + 1), 4 * len(point)))
     with np.errstate(all="ignore"):
         rows = [few.scores(point), *([edge_slopes(few, point)] if edges_of(few) else [])]
-    return np.nan_to_num(np.vstack(rows), posinf=0, neginf=0)
+    return stacked(*(np.nan_to_num(run, posinf=0, neginf=0) for run in rows))
 
 
 def flat_directions(matrix: Floats, free: Mask, tolerance: float = SINGULAR) -> tuple[Floats, Mask]:
@@ -59,6 +68,7 @@ def ridge_error(layout: Layout, matrix: Floats, free: Mask) -> NotIdentifiedErro
     return not_identified(involved(layout, directions, taking_part)) if taking_part.any() else None
 
 
+@on_a_sample
 def is_flat_everywhere(objective: Objective, point: Floats, free: Mask, taking_part: Mask) -> bool:
     """Whether the ridge belongs to the model, or appears only in the limit that the point has run off to."""
     layout, few = objective.layout, objective.sample(max(2000, 50 * len(point)))

@@ -10,6 +10,7 @@ from thetahat.design import INTERCEPT
 from thetahat.errors import NoMaximumError
 from thetahat.language.spelling import listing, quoted
 from thetahat.objective import Objective
+from thetahat.objective.delegation import on_a_sample
 from thetahat.objective.prior import LogPrior, Term
 from thetahat.objective.response import exact_rows
 from thetahat.solve.peak import FAR
@@ -84,6 +85,7 @@ def _spreads(objective: Objective) -> list[int]:
     return [k for k in (*plain, *levels) if usable[k] and layout.unitless[k]]
 
 
+@on_a_sample
 def _perfect_fit(objective: Objective, start: Floats) -> Floats | None:
     """A point that the prior allows, at which the location equals the response, or its limit, in every row."""
     exact = exact_rows(objective.rows.columns)
@@ -170,7 +172,8 @@ def _verdict(objective: Objective, coordinate: int, upper: bool) -> NoMaximumErr
         own = "" if term is None else f", and its prior does not vanish at {end:g}"
         raise NoMaximumError(
             f"{cause}, so the posterior grows without bound as {name} goes to {end:g}{own}. "
-            f"Fix {name} (fixed={{{name!r}: ...}}, or --fixed), or give it a prior that vanishes there{_such_as(name, end)}."
+            f"Fix {name} (fixed={{{name!r}: ...}}, or --fixed), "
+            f"or give it a prior that vanishes there{_such_as(name, end)}."
         )
     return NoMaximumError(
         f"{cause}, and the prior on {name} is too weak near {end:g} to hold it: the posterior kept growing on the way "

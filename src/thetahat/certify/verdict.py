@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.arrays import Floats, Mask
+from thetahat.arrays import Floats
 from thetahat.certify.diagnosis import end_value, examined, smooth_coordinates
 from thetahat.certify.existence import check_something_is_observed
 from thetahat.certify.normalisation import Normalisation
@@ -17,27 +17,37 @@ from thetahat.errors import DataError, ModelError, NoMaximumError
 from thetahat.language.spelling import listing
 from thetahat.objective import Objective
 from thetahat.solve.firth import firth as solve_firth
-from thetahat.solve.peak import Peak
+from thetahat.solve.peak import Peak, refreshed
 from thetahat.solve.positions import check_start
 from thetahat.solve.search import Search, search
 from thetahat.solve.starts import starting_points
 from thetahat.solve.symmetry import canonical
+from thetahat.symbolic.unknowns import RESPONSE
 
 
 class ImpossibleRowsError(DataError):
     """No parameters were found under which these rows can occur. The caller knows where the rows came from."""
 
-    def __init__(self, rows: Mask) -> None:
+    def __init__(self, first: int, response: float, number: int) -> None:
         super().__init__("Some rows have no likelihood under any parameter values that were tried.")
-        self.rows = rows
+        self.first, self.response, self.number = first, response, number
 
 
 def _require_feasible(objective: Objective, point: Floats) -> None:
     if not np.isfinite(objective(point, 0).value):
-        impossible = ~np.isfinite(objective.rowwise([objective.value], point)[0])
-        if not impossible.any():
+        sizes, numbers, firsts, responses = zip(*objective.each(_impossible_rows, point), strict=True)
+        if not any(numbers):
             raise ModelError("The priors rule out every start that the data allow. Widen them, or give `start`.")
-        raise ImpossibleRowsError(impossible)
+        part = int(np.flatnonzero(numbers)[0])
+        raise ImpossibleRowsError(sum(sizes[:part]) + firsts[part], responses[part], sum(numbers))
+
+
+def _impossible_rows(part: Objective, point: Floats) -> tuple[int, int, int, float]:
+    """How many rows there are, how many are impossible, and the first of those with its response."""
+    impossible = ~np.isfinite(part.rowwise([part.value], point)[0])
+    first = int(impossible.argmax())
+    response = float(part.rows.columns[RESPONSE][first]) if impossible.any() else np.nan
+    return part.rows.size, int(impossible.sum()), first, response
 
 
 def solve(objective: Objective, start: Mapping[str, float], seed: int = 0, firth: bool = False) -> Solution:
@@ -70,7 +80,7 @@ def certified(
     peak = examine(objective, peak, found.starts[0], proved=found.proof is not None)
     if normalisation is not None and found.peaks[0].ascent.outcome != "converged":
         normalisation.check(peak.point)
-    peak = _in_canonical_form(objective, peak)
+    peak = _in_canonical_form(objective, refreshed(objective, peak))
     certificate = certificate_of(objective, peak, found)
     if collapse is not None:
         certificate = replace(certificate, reason=certificate.reason + corner_left_aside(objective))
@@ -79,7 +89,7 @@ def certified(
 
 def _in_canonical_form(objective: Objective, peak: Peak) -> Peak:
     point = canonical(objective, peak.point)
-    if point is peak.point:
+    if np.array_equal(point, peak.point):
         return peak
     # Coordinates that are at an end or on an edge have moved with their values.
     moved = {k: int(np.argmax(np.abs(point) == abs(peak.point[k]))) for k in (*peak.ends, *peak.touching)}

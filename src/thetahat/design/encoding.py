@@ -37,7 +37,7 @@ class Encoding:
         factors: dict[Atom, _Coded] = {}
         numerics: dict[Atom, dict[str, Numbers]] = {}
         for atom in self.formula.atoms:
-            factor = self._factor(atom, table, learning)
+            factor = self.factor(atom, table, learning=learning)
             if factor is None:
                 numerics[atom] = transformed(atom, table, self.states, learning=learning)
             else:
@@ -55,7 +55,8 @@ class Encoding:
         offset = reduce(np.add, (np.asarray(values, float) for values in offsets)) if offsets else None
         return Matrix(len(table), builder.dense, tuple(builder.indicators), np.zeros(width), np.ones(width), offset)
 
-    def _factor(self, atom: Atom, table: Table, learning: bool) -> Factor | None:
+    def factor(self, atom: Atom, table: Table, *, learning: bool) -> Factor | None:
+        """None if the atom is numbers."""
         name = atom.argument.column
         if name is not None and (atom.function == "C" or atom.name in self.levels):
             return table.factor(name)

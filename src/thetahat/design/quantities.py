@@ -83,8 +83,10 @@ def truth_of(condition: Quantity, table: Table) -> Mask | None:
 def transformed(atom: Atom, table: Table, states: States, *, learning: bool) -> dict[str, Numbers]:
     """The named columns of a numeric atom."""
     values = values_of(atom.argument, table, states, learning=learning)
-    if not atom.function:
-        return {atom.name: values}
+    return transform(atom, values, states, learning=learning) if atom.function else {atom.name: values}
+
+
+def transform(atom: Atom, values: Numbers, states: States, *, learning: bool) -> dict[str, Numbers]:
     from formulaic.transforms import TRANSFORMS
 
     if max(size for size in (0, *map(atom.options.get, ("df", "degree"))) if isinstance(size, int | float)) > 1000:

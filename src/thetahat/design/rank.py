@@ -1,7 +1,9 @@
 """Telling columns that are merely ill-conditioned from columns that are redundant."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -18,37 +20,58 @@ COMFORTABLE_PIVOT = 1e-4
 # Columns that agree to within this, relative to their own size, differ by rounding alone.
 ROUNDING = 32 * np.finfo(float).eps
 
+Each = Callable[..., Iterable[Any]]
+
 
 def conditioned(matrix: Matrix, basis: Basis, names: Sequence[str], checked: Mask) -> Basis:
     """The basis, whitened if it needs to be. Raises if the `checked` columns are linearly dependent."""
     if not checked.any():
         return basis
-    if checked.sum() > matrix.size:
+    standard, count = basis.apply(matrix), max(2048, 10 * matrix.width)
+    if matrix.size > 2 * count and is_plainly_independent(standard.take(_telling_rows(matrix, count)), checked):
+        return basis
+    return conditioned_by_sums(lambda f, *arguments: [f(standard, *arguments)], matrix.size, basis, names, checked)
+
+
+def is_plainly_independent(standard: Matrix, checked: Mask) -> bool:
+    return not checked.any() or _is_comfortable(_gram(standard, checked))
+
+
+def conditioned_by_sums(each: Each, size: int, basis: Basis, names: Sequence[str], checked: Mask) -> Basis:
+    """`each(function, *arguments)` applies a function to each run of the matrix's rows, centred and scaled."""
+    if checked.sum() > size:
         raise NotIdentifiedError(
-            f"There are {checked.sum():,} coefficients ({listing(names, 5)}) but only {matrix.size:,} rows. "
+            f"There are {checked.sum():,} coefficients ({listing(names, 5)}) but only {size:,} rows. "
             "Drop terms, such as a column that identifies rows, or put a prior on the coefficients."
         )
-    standard, pairs = basis.apply(matrix), np.s_[:, :] if checked.all() else np.ix_(checked, checked)
-    count = max(2048, 10 * matrix.width)
-    if matrix.size > 2 * count and _is_comfortable(standard.take(_telling_rows(matrix, count)).gram()[pairs]):
-        return basis
-    gram = standard.gram()[pairs]
+    gram = reduce(np.add, each(_gram, checked))
     if _is_comfortable(gram):
         return basis
 
     # The rounding of a column is relative to its size before centring.
-    sizes = np.sqrt(np.diag(gram) + matrix.size * (basis.centre / basis.scale)[checked] ** 2)
+    sizes = np.sqrt(np.diag(gram) + size * (basis.centre / basis.scale)[checked] ** 2)
     sizes[sizes == 0] = 1
-    null = _plain_null_vector(standard, gram, checked, sizes) if matrix.size * matrix.width**2 > 1e9 else None
+    null = _plain_null_vector(each, gram, checked, sizes) if size * len(checked) ** 2 > 1e9 else None
     if null is None:
-        triangle = _triangle(standard, checked)
+        triangle = reduce(stacked, each(_triangle, checked))
         _, singular, directions = np.linalg.svd(triangle / sizes)
         if singular[-1] > ROUNDING * np.sqrt(len(sizes)):
-            whitening = np.eye(matrix.width)
-            whitening[pairs] = triangle / np.sqrt(matrix.size)
-            return replace(basis, whitening=whitening) if checked.all() else basis
+            return replace(basis, whitening=triangle / np.sqrt(size)) if checked.all() else basis
         null = _sparsest(directions[singular <= ROUNDING * np.sqrt(len(sizes))]) / sizes
     raise _redundancy(null, np.sqrt(np.diag(gram)), basis, names, checked)
+
+
+def stacked(*runs: Floats) -> Floats:
+    """R of the QR decomposition of some runs of rows, any of which may be given by its own R."""
+    return np.asarray(np.linalg.qr(np.vstack(runs), mode="r"))
+
+
+def _gram(matrix: Matrix, checked: Mask) -> Floats:
+    return matrix.gram() if checked.all() else matrix.gram()[np.ix_(checked, checked)]
+
+
+def _squared_length(matrix: Matrix, direction: Floats) -> float:
+    return float(np.linalg.norm(matrix.times(direction)) ** 2)
 
 
 def _telling_rows(matrix: Matrix, count: int) -> Integers:
@@ -84,17 +107,17 @@ def _triangle(matrix: Matrix, checked: Mask) -> Floats:
     step = max(4 * matrix.width, (1 << 22) // matrix.width)
     for first in range(0, matrix.size, step):
         rows = matrix.take(slice(first, first + step)).toarray()[:, checked]
-        triangle = np.linalg.qr(np.vstack([triangle, rows]), mode="r")
+        triangle = stacked(triangle, rows)
     return triangle
 
 
-def _plain_null_vector(matrix: Matrix, gram: Floats, checked: Mask, sizes: Floats) -> Floats | None:
+def _plain_null_vector(each: Each, gram: Floats, checked: Mask, sizes: Floats) -> Floats | None:
     """An exact dependence shows in XᵀX already, which spares a large matrix its QR decomposition."""
     values, vectors = np.linalg.eigh(gram / sizes / sizes[:, None])
     null = _sparsest(vectors.T[values <= max(values[0], 1e-13)])
-    direction = np.zeros(matrix.width)
+    direction = np.zeros(len(checked))
     direction[checked] = null / sizes
-    return direction[checked] if np.linalg.norm(matrix.times(direction)) < 1e-12 * np.abs(null).sum() else None
+    return direction[checked] if sum(each(_squared_length, direction)) ** 0.5 < 1e-12 * np.abs(null).sum() else None
 
 
 def _sparsest(directions: Floats) -> Floats:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -23,10 +23,14 @@ from thetahat.objective.summing import Summer, summer
 from thetahat.symbolic.expansion import Expansion, expansion_of
 from thetahat.symbolic.likelihood import RowLikelihood
 
+Result = TypeVar("Result")
+
 
 @dataclass(frozen=True, eq=False)
 class Objective:
     """The sum of `value` over the rows, plus the log-prior, as a function of the working coordinates."""
+
+    in_memory: ClassVar[bool] = True  # if not, the rows can be counted, and reached only by `each` and `run`
 
     layout: Layout
     likelihood: RowLikelihood
@@ -82,6 +86,21 @@ class Objective:
     def sample(self, count: int) -> Objective:
         """About `count` rows from all over the data."""
         return self if count >= self.rows.size else self.take(spread_rows(self.rows.size, count))
+
+    def stand_in(self, failed: Floats | None = None) -> Objective:
+        """As many rows as can be held in one place, with some of those that are impossible at the point `failed`."""
+        return self
+
+    def each(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
+        """`function(part, *arguments)` for each of the parts, in order, in which the rows come into memory."""
+        yield function(self, *arguments)
+
+    def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """`function(self, *arguments)`, in the process that holds the rows if one holds them all."""
+        return function(self, *arguments)
+
+    def require_rows(self, subject: str) -> None:
+        """Unless the rows are in memory, raises an error that starts "<subject>, the rows themselves are needed"."""
 
     def inputs(self, point: Floats) -> dict[Node, Any]:
         """All that a row's graph can depend on, for all rows."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from thetahat.arrays import Floats, Mask, Numbers
-from thetahat.data import Column, Table
+from thetahat.data import Column, Level, Table
 from thetahat.design import INTERCEPT, Basis, Encoding, Matrix, encode
 from thetahat.design.basis import standardising
 from thetahat.design.quantities import raw_columns, source_values
@@ -24,7 +24,7 @@ from thetahat.objective.rows import Rows
 from thetahat.objective.scheme import Resolved
 from thetahat.objective.support import Givens, check_arguments, check_support
 from thetahat.symbolic.likelihood import FROM, LEFT, RIGHT, TO, UPPER, Observation, row_likelihood
-from thetahat.symbolic.unknowns import edge_variable, unknowns_of
+from thetahat.symbolic.unknowns import Edge, edge_variable, unknowns_of
 
 
 @dataclass(frozen=True)
@@ -88,6 +88,25 @@ def prepare(model: Model, table: Table, scheme: Resolved, fixed: Mapping[str, fl
     for distribution in (model.likelihood, *(prior.distribution for prior in model.priors)):
         check_arguments(distribution, givens, table)
     edges = check_support(model, table, columns, givens)
+
+    encodings, bases, matrices = {}, {}, {}
+    for name, formula in model.formulas.items():
+        encodings[name], matrix = encode(formula, table)
+        bases[name] = _basis(model, name, encodings[name], matrix, fixed)
+        matrices[name] = bases[name].apply(matrix)
+    layout = layout_of(model, labels, edges, encodings, bases, fixed)
+    return objective_over(layout, Rows(len(table), columns, matrices, _weights(table, scheme)))
+
+
+def layout_of(
+    model: Model,
+    labels: tuple[Level, ...],
+    edges: Mapping[Edge, float],
+    encodings: Mapping[str, Encoding],
+    bases: Mapping[str, Basis],
+    fixed: Mapping[str, float],
+) -> Layout:
+    """From all that is learnt from the rows."""
     unknowns = unknowns_of(model, len(labels) if has_levels(model.family) else 2, frozenset(edges))
     bounds = {
         edge_variable(k, upper): edges[predictor.parameter.name, upper]
@@ -95,18 +114,12 @@ def prepare(model: Model, table: Table, scheme: Resolved, fixed: Mapping[str, fl
         for upper in (False, True)
         if (predictor.parameter.name, upper) in edges
     }
-
-    encodings, bases, matrices = {}, {}, {}
-    for name, formula in model.formulas.items():
-        encodings[name], matrix = encode(formula, table)
-        bases[name] = _basis(model, name, encodings[name], matrix, fixed)
-        matrices[name] = bases[name].apply(matrix)
     layout = Layout(unknowns, encodings, bases, fixed, bounds, labels)
     for name in fixed:
         if name not in model.known and name not in layout.coordinates:
             mend = suggestion(name, layout.coordinates, "coefficients")
             raise ModelError(f"`fixed` names {name}, but there is no such coefficient. {mend}")
-    return objective_over(layout, Rows(len(table), columns, matrices, _weights(table, scheme)))
+    return layout
 
 
 def rows_of(layout: Layout, table: Table, scheme: Resolved) -> Rows:
@@ -133,15 +146,23 @@ def _weights(table: Table, scheme: Resolved) -> Floats | None:
     return None if scheme.weights is None else np.asarray(table.numbers(scheme.weights.text), dtype=float)
 
 
-def _basis(model: Model, name: str, encoding: Encoding, matrix: Matrix, fixed: Mapping[str, float]) -> Basis:
+def unrestrained_columns(model: Model, name: str, columns: tuple[str, ...], fixed: Mapping[str, float]) -> Mask:
     """A coefficient that is fixed or has a prior stays a coordinate of its own, and needs no support from the data."""
-    covered = covered_columns(model, name, encoding.names)
+    covered = covered_columns(model, name, columns)
     held = [key for key in fixed if key.startswith(f"{name}[")]
-    unrestrained = np.array(
-        [column not in covered and not any(key.endswith(f"[{column}]") for key in held) for column in encoding.names],
+    return np.array(
+        [column not in covered and not any(key.endswith(f"[{column}]") for key in held) for column in columns],
         dtype=bool,
     )
-    basis = standardising(matrix, centred=encoding.names[:1] == (INTERCEPT,) and bool(unrestrained[0]))
+
+
+def first_basis(encoding: Encoding, matrix: Matrix, unrestrained: Mask) -> Basis:
+    return standardising(matrix, centred=encoding.names[:1] == (INTERCEPT,) and bool(unrestrained[0]))
+
+
+def _basis(model: Model, name: str, encoding: Encoding, matrix: Matrix, fixed: Mapping[str, float]) -> Basis:
+    unrestrained = unrestrained_columns(model, name, encoding.names, fixed)
+    basis = first_basis(encoding, matrix, unrestrained)
     chosen = np.flatnonzero(unrestrained)
     names = [f"{name}[{encoding.names[j]}]" for j in chosen]
     if unrestrained.all():

@@ -12,6 +12,8 @@ import numpy as np
 from thetahat.arrays import Floats, Numbers
 from thetahat.design.matrix import Index, Matrix
 from thetahat.graph import Node
+from thetahat.symbolic.likelihood import LEFT, RIGHT, UPPER
+from thetahat.symbolic.unknowns import RESPONSE
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,14 @@ class Rows:
     @cached_property
     def total_weight(self) -> float:
         return float(self.size if self.weights is None else self.weights.sum())
+
+    @cached_property
+    def censored(self) -> Mapping[str, int]:
+        """How many rows are censored in each way."""
+        columns = self.columns
+        wide = columns[UPPER] != columns[RESPONSE] if UPPER in columns else 0
+        flags = {"right": columns.get(RIGHT, 0), "left": columns.get(LEFT, 0), "interval": wide}
+        return {kind: int(np.count_nonzero(marks)) for kind, marks in flags.items()}
 
     def take(self, index: Index) -> Rows:
         return Rows(

@@ -13,7 +13,7 @@ _CELLS = 1 << 22
 def likelihood_hessian(objective: Objective, point: Floats, among: Integers) -> Floats:
     """`among` is in rising order."""
     size = objective.layout.size
-    if size <= MODEST or 2 * len(among) > size or not objective.rows.matrices:
+    if size <= MODEST or 2 * len(among) > size or not objective.in_memory or not objective.rows.matrices:
         hessian = objective.without_prior(point, 2).hessian
         return hessian if len(among) == size else hessian[np.ix_(among, among)]
     hessian = np.zeros((len(among), len(among)))

@@ -12,7 +12,7 @@ from thetahat.arrays import Floats, Mask
 from thetahat.graph import Node
 from thetahat.objective import Objective
 from thetahat.solve.newton import EPS, maximise
-from thetahat.solve.peak import Peak, climb, space_of
+from thetahat.solve.peak import FAR, Peak, climb, space_of
 from thetahat.symbolic.expansion import expansion_of
 from thetahat.symbolic.likelihood import SOFTNESS, edge_scale
 
@@ -29,21 +29,44 @@ def _typical(distances: Floats) -> float:
     return float(np.quantile(sizes, 0.75, method="higher")) if len(sizes) else 1.0
 
 
+def is_against_wall(objective: Objective, point: Floats) -> bool:
+    """Newton's method jams there, and its steps shrink as if it had arrived."""
+    return bool(objective.likelihood.walls) and any(objective.each(_touches_wall, point))
+
+
+def _touches_wall(objective: Objective, point: Floats) -> bool:
+    margins = objective.rowwise(objective.likelihood.walls, point)
+    return any(((margin > 0) & (margin < REACHED * _typical(margin))).any() for margin in margins)
+
+
 def climb_to_edges(objective: Objective, start: Floats, free: Mask | None = None) -> Peak:
+    objective.require_rows("The climb has run into an edge of the support or of a parameter's range. To follow it")
     edges, layout = edges_of(objective), objective.layout
     scales, point = np.array([_typical(distances) for distances in objective.rowwise(edges, start)]), start
+    height = -np.inf
     for softness in 0.1 ** np.arange(1, 11):
         settings = {SOFTNESS: softness} | {edge_scale(k): scale for k, scale in enumerate(scales)}
         softened = replace(objective, value=objective.likelihood.softened, settings={**objective.settings, **settings})
-        peak = climb(softened, point, 100, free)
+        peak, previous = climb(softened, point, 100, free), point
         if peak.ascent.outcome in ("escaped", "infeasible") or (softness > 1e-4 and not peak.ascent.level):
             return replace(peak, ascent=replace(peak.ascent, value=objective(peak.point, 0).value))
+        if abs(peak.value - height) < 1e-10 + peak.ascent.rounding and not objective.likelihood.walls:
+            break  # no kink is near, and the curvature that is left would be rounding
+        height = peak.value
         # A parameter at the end of its range is let go again, near that end.
         point = peak.point.copy()
         for k, upper in peak.ends.items():
             point[k] = start[k] * (not layout.bounds(k).high < np.inf) + (15 if upper else -15)
         if softness > 1e-4:  # outliers may have made the start's distances far larger than the fit's
             scales = np.clip([_typical(d) for d in objective.rowwise(edges, peak.point)], scales / 1000, scales)
+    # A barrier holds a parameter off the end of its range, by less at each stage.
+    drift = (peak.point - previous) * (layout.bounded & peak.free)
+    if (heading := np.abs(drift) > 1).any():
+        point, still = np.where(heading, FAR[0] * np.sign(drift), peak.point), peak.free & ~heading
+        at_end = climb(softened, point, 100, still)
+        if at_end.ascent.level and at_end.value >= peak.value - 100 * peak.tolerance:
+            ends = {int(k): bool(drift[k] > 0) for k in np.flatnonzero(heading)}
+            peak = replace(at_end, ends={**peak.ends, **ends, **at_end.ends})
     return _finish(objective, peak, scales)
 
 
@@ -157,7 +180,8 @@ def _centred(
         for length in (lengths[lengths > 0].min(initial=np.inf), lengths[lengths < 0].max(initial=-np.inf)):
             probe = objective(point + 1e-3 * np.clip(length, -1, 1) * direction, 1)
             if probe.value > value + 100 * tolerance:
-                return point + 1e-3 * np.clip(length, -1, 1) * direction, flat, True
+                ahead = [point + share * np.clip(length, -1, 1) * direction for share in (1e-3, 0.5, 1)]
+                return max(ahead, key=lambda place: np.nan_to_num(objective(place, 0).value, nan=-np.inf)), flat, True
             slope = abs(probe.gradient[free] @ direction[free])
             level = slope <= 1e-10 * np.abs(near.scores @ direction).sum() and probe.value >= value - tolerance
             if (

@@ -14,6 +14,7 @@ from thetahat.solve.proximal import maximise_over_corners
 # Positions that stand for an end of a range. The first reaches it exactly; the others are for
 # densities that overflow there, and are within rounding of their limit.
 FAR = (1000.0, 230.0, 46.0)
+REFRESHED_ROWS = 250_000  # beyond this, a whole pass is too much to pay for a standard error's eighth digit
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,22 @@ def climb(objective: Objective, start: Floats, iterations: int = 300, free: Mask
     # With those held at their ends, others may leave or reach a corner.
     again = climb(objective, settled.point, iterations, space.free & (settled.free | ~peak.free))
     return replace(again, ends={**settled.ends, **again.ends})
+
+
+def refreshed(objective: Objective, peak: Peak) -> Peak:
+    """With the value and curvature at the peak itself, where that is cheap.
+
+    A climb ends with those from before its last step, which leave about seven digits in a standard error.
+    """
+    ascent, rows = peak.ascent, objective.rows
+    if ascent.outcome != "converged" or peak.contact or objective.corners is not None or rows.size > REFRESHED_ROWS:
+        return peak
+    sharpness = np.abs(ascent.hessian.diagonal()) / rows.total_weight
+    if not (np.abs(ascent.step) * np.where(objective.layout.unitless, 1, np.sqrt(sharpness)) > 1e-10).any():
+        return peak
+    sums = objective(peak.point, 2)
+    fresh = replace(peak, ascent=replace(ascent, value=sums.value, hessian=sums.hessian))
+    return fresh if is_usable(sums, peak.free) else peak
 
 
 def settle(objective: Objective, peak: Peak) -> Peak:

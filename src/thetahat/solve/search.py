@@ -7,6 +7,7 @@ import numpy as np
 
 from thetahat.arrays import Floats, Mask
 from thetahat.objective import Objective
+from thetahat.objective.delegation import beside_the_rows
 from thetahat.solve.edges import climb_to_edges, edges_of, is_against_wall
 from thetahat.solve.least_squares import least_squares, linear_gaussian
 from thetahat.solve.newton import restricted
@@ -27,6 +28,7 @@ class Search:
     proof: str | None
 
 
+@beside_the_rows
 def ascend(objective: Objective, start: Floats, free: Mask | None = None, to_walls: bool = True) -> Peak:
     """From one start, by the method that the likelihood's shape calls for. `free` can hold more coordinates still."""
     likelihood = objective.likelihood
@@ -42,6 +44,8 @@ def ascend(objective: Objective, start: Floats, free: Mask | None = None, to_wal
     peak = climb(objective, start, 60 if likelihood.kinks else 300, free)
     if peak.ascent.outcome == "levelled" and not peak.ends and is_against_wall(objective, peak.point):
         peak = replace(peak, ascent=replace(peak.ascent, outcome="stalled"))
+    if peak.value == -np.inf:
+        return peak
     if peak.ascent.outcome == "converged" or not (likelihood.kinks or (likelihood.walls and to_walls)):
         return peak
     if peak.ascent.outcome == "levelled" and not likelihood.kinks and _is_curved(peak):
@@ -68,9 +72,10 @@ def search(
         starts = posterior_starts(objective, start, rng, thorough=proof is None)
         peaks, agreed = _through(objective, objective, starts, proof is not None, admissible)
         return Search(peaks, starts, agreed, proof)
+    failed = None
     # A start that suits a sample may leave other rows outside the support. Then all the rows choose the starts.
     for sample in dict.fromkeys([objective if objective.layout.unknowns.edges else first_sample(objective), objective]):
-        starts = starting_points(sample, start, rng, thorough=proof is None)
+        starts = starting_points(sample.stand_in(failed), start, rng, thorough=proof is None)
         if proof is not None and admissible is None and sample is not objective and is_smooth(objective) and starts:
             peak = ascend(objective, approached(objective, sample, starts[0]))
             if peak.ascent.level:
@@ -78,6 +83,7 @@ def search(
         peaks, agreed = _through(objective, sample, starts, proof is not None, admissible)
         if peaks[0].ascent.outcome != "infeasible":
             break
+        failed = peaks[0].point
     return Search(peaks, starts, agreed, proof)
 
 

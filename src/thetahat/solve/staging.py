@@ -26,7 +26,7 @@ _CONTRACTION = 0.08
 
 def first_sample(whole: Objective) -> Objective:
     count = max(SMALLEST, ROWS_PER_COORDINATE * whole.layout.size)
-    return whole.sample(count) if whole.rows.size > 3 * count else whole
+    return whole.sample(count) if whole.rows.size > 3 * count else whole.stand_in()
 
 
 def next_sample(whole: Objective, sample: Objective) -> Objective:
@@ -54,7 +54,7 @@ def approached(whole: Objective, sample: Objective, start: Floats) -> Floats:
     size = whole.rows.size
     share = sample.rows.size / size
     ascent = _roughly(sample, whole, start, share)
-    wanted = min(1 / GROWTH, _AMPLE * len(start) / size)
+    wanted = min(1 / GROWTH, _AMPLE * len(start) / size, whole.stand_in().rows.size / size)
     if ascent.outcome == "converged" and wanted > 2 * share:
         start, share = ascent.point, 1 / round(1 / wanted)
         ascent = _roughly(_thinned(whole, round(1 / wanted)), whole, start, share)

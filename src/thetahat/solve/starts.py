@@ -8,6 +8,7 @@ from thetahat.arrays import Floats, Integers, Mask
 from thetahat.families import Sample, Support
 from thetahat.kernels.arrays import evaluate
 from thetahat.objective import Objective
+from thetahat.objective.delegation import on_a_sample
 from thetahat.solve.cloud import Cloud
 from thetahat.solve.positions import levelled, position_near, with_values
 from thetahat.solve.recipe import Recipe, centres, typical_response
@@ -18,6 +19,7 @@ PARTITIONS = 10  # for each component of a mixture
 JITTERS = 2
 
 
+@on_a_sample
 def starting_points(
     objective: Objective, start: Mapping[str, float], rng: np.random.Generator, thorough: bool
 ) -> list[Floats]:

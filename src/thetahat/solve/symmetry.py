@@ -12,13 +12,14 @@ from thetahat.families import Family, Mixed
 from thetahat.families.links import IDENTITY, LOGIT, PROBIT
 from thetahat.language import Model, Parameter
 from thetahat.objective import Objective
+from thetahat.objective.delegation import on_a_sample
 from thetahat.solve.positions import with_values
 
 
 def canonical(objective: Objective, point: Floats) -> Floats:
     point = _wrapped(objective, point)
     tails = objective.model.family.tails
-    return _ordered(objective, point, tails) if isinstance(tails, Mixed) and not objective.model.priors else point
+    return _ordered(objective, point) if isinstance(tails, Mixed) and not objective.model.priors else point
 
 
 def _wrapped(objective: Objective, point: Floats) -> Floats:
@@ -52,9 +53,12 @@ def _private_parameters(model: Model, part: Family) -> tuple[tuple[object, ...],
     return tuple(pattern), private
 
 
-def _ordered(objective: Objective, point: Floats, mixed: Mixed) -> Floats:
+@on_a_sample
+def _ordered(objective: Objective, point: Floats) -> Floats:
     """Components that can swap places, in the order of their means, and then of their parameters."""
     layout, model, law = objective.layout, objective.model, objective.layout.unknowns.law
+    mixed = model.family.tails
+    assert isinstance(mixed, Mixed)
     weight = next(
         (p for p in model.parameters.values() if p.symbol == model.likelihood.arguments[mixed.weights[0]]), None
     )

@@ -1,0 +1,152 @@
+"""What one look at a partition finds, in a form that adds up over partitions."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from thetahat.data import Factor, Level, Table
+from thetahat.data.columns import joined_levels
+from thetahat.design import Encoding
+from thetahat.design.encoding import MAX_COEFFICIENTS
+from thetahat.design.quantities import States
+from thetahat.errors import ModelError
+from thetahat.language import Atom, Model
+from thetahat.objective import Rows
+from thetahat.objective.prepare import covariate_columns, data_columns
+from thetahat.objective.response import observed_columns, response_column
+from thetahat.objective.support import Givens, check_arguments, check_support
+from thetahat.partitioned import transforms
+from thetahat.partitioned.reading import Reading, formula_data, positions, within
+from thetahat.symbolic.unknowns import Edge
+
+_SUGGESTIONS = 200  # labels that are kept of a column, to suggest one in place of a slip
+
+
+@dataclass
+class Tally:
+    """Of a factor's levels."""
+
+    levels: tuple[Level, ...] = ()  # in order, and with the unused
+    counts: Counter[Level] = field(default_factory=Counter)
+
+    @staticmethod
+    def of(factor: Factor) -> Tally:
+        counts = np.bincount(factor.codes, minlength=len(factor.levels))
+        return Tally(factor.levels, Counter({factor.levels[k]: int(counts[k]) for k in np.flatnonzero(counts)}))
+
+    def add(self, other: Tally, name: str) -> None:
+        if other.levels != self.levels or set(map(type, other.levels)) != set(map(type, self.levels)):
+            self.levels = joined_levels(self.levels, other.levels)
+        self.counts.update(other.counts)
+        if len(self.counts) > MAX_COEFFICIENTS + 1:
+            raise ModelError(
+                f"{name} has over {MAX_COEFFICIENTS:,} levels, which is the limit. If it identifies rows, leave it out."
+            )
+
+    @property
+    def used(self) -> tuple[Level, ...]:
+        return tuple(level for level in self.levels if level in self.counts)
+
+    def factor(self) -> Factor:
+        """One row for each level that is used."""
+        return Factor(np.flatnonzero([level in self.counts for level in self.levels]), self.levels)
+
+
+@dataclass
+class Census:
+    sizes: dict[int, int] = field(default_factory=dict)  # usable rows, by partition
+    weight: float = 0
+    dropped: int = 0
+    missing: Counter[str] = field(default_factory=Counter)
+    censored: Counter[str] = field(default_factory=Counter)
+    edges: dict[Edge, float] = field(default_factory=dict)
+    response: Tally = field(default_factory=Tally)  # empty if it is numbers
+    factors: dict[str, Tally] = field(default_factory=dict)  # by atom
+    labels: dict[str, set[str]] = field(default_factory=dict)  # some of each column that is compared with a label
+    summaries: dict[str, list[transforms.Summary]] = field(default_factory=dict)  # by atom
+    # For each column of numbers and each sign, the highest signed value, and its partition and row.
+    extremes: dict[tuple[str, int], tuple[float, int, int]] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        return sum(self.sizes.values())
+
+    def add(self, other: Census, response: str) -> None:
+        self.sizes |= other.sizes
+        self.weight += other.weight
+        self.dropped += other.dropped
+        self.missing.update(other.missing)
+        self.censored.update(other.censored)
+        for (name, upper), edge in other.edges.items():
+            self.edges[name, upper] = (min if upper else max)(edge, self.edges.get((name, upper), edge))
+        self.response.add(other.response, response)
+        for name, tally in other.factors.items():
+            self.factors.setdefault(name, Tally()).add(tally, name)
+        for name, labels in other.labels.items():
+            self.labels.setdefault(name, set()).update(labels)
+        for name, summaries in other.summaries.items():
+            self.summaries.setdefault(name, []).extend(summaries)
+        for key, extreme in other.extremes.items():
+            self.extremes[key] = max(extreme, self.extremes.get(key, extreme))
+
+
+def transforms_of(model: Model) -> list[Atom]:
+    atoms = {d.name: d for d in formula_data(model) if isinstance(d, Atom) and d.function not in ("", "C")}
+    return list(atoms.values())
+
+
+def is_ready(atom: Atom, states: States) -> bool:
+    """Whether the transforms inside the atom have been learnt."""
+    inner = within(atom.argument.sources.values())
+    return all(transforms.is_learnt(datum, states) for datum in inner if isinstance(datum, Atom))
+
+
+def factors_in(model: Model, table: Table, states: States) -> Iterator[tuple[str, Factor]]:
+    for formula in model.formulas.values():
+        for atom in formula.atoms:
+            if atom.function == "C" and is_ready(atom, states):
+                column = Encoding(formula, states=states).factor(atom, table, learning=False)
+            else:
+                column = None if atom.function else Encoding(formula).factor(atom, table, learning=True)
+            if column is not None:
+                yield atom.name, column
+
+
+def census_of(reading: Reading, states: States, index: int, partition: Table) -> Census:
+    """Also checks the rows against the model, as `prepare` does."""
+    model, scheme = reading.resolved()
+    usable = reading.usable(partition)
+    table, size = usable.table, len(usable.table)
+    census = Census({index: size}, dropped=usable.dropped, missing=Counter(usable.missing))
+    for datum in reading.labels_mentioned():
+        labels = list(map(str, table.factor(datum.name).levels))
+        census.labels.setdefault(datum.name, set()).update(labels[:_SUGGESTIONS], {datum.label}.intersection(labels))
+    response = response_column(model, table)
+    census.response = Tally.of(response) if isinstance(response, Factor) else Tally()
+    if not size:
+        return census
+
+    tolerant = reading.tolerant(table)
+    columns = observed_columns(model, tolerant, scheme, ()) | data_columns(model, table, learning=False)
+    givens = Givens(model, columns, reading.asked.fixed)
+    for distribution in (model.likelihood, *(prior.distribution for prior in model.priors)):
+        check_arguments(distribution, givens, table)
+    if not isinstance(response, Factor):
+        census.edges = check_support(model, table, columns, givens)
+    census.censored = Counter(Rows(size, columns, {}).censored)
+    census.weight = size if scheme.weights is None else float(table.numbers(scheme.weights.text).sum(dtype=float))
+
+    census.factors = {name: Tally.of(factor) for name, factor in factors_in(model, table, states)}
+    for atom in transforms_of(model):
+        if is_ready(atom, states) and not transforms.is_learnt(atom, states):
+            census.summaries[atom.name] = [transforms.summary(atom, table, states)]
+    rows = positions(usable)
+    for name, column in dict([(model.response, response), *covariate_columns(model, table)]).items():
+        if not isinstance(column, Factor):
+            for sign, row in ((1, column.argmax()), (-1, column.argmin())):
+                census.extremes[name, sign] = (sign * float(column[row]), index, int(rows[row]))
+    return census

@@ -1,0 +1,122 @@
+"""A Dask data frame as a source. Jobs go to the partitions, and only their results come back."""
+
+import pickle
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from typing import Any
+
+import dask
+import pandas as pd
+from dask.callbacks import Callback
+from dask.dataframe.dispatch import concat
+from dask.delayed import delayed
+
+from thetahat.arrays import Integers
+from thetahat.data.dask_frame import DaskTable
+from thetahat.data.memory import PandasTable
+from thetahat.errors import DataError, ThetahatError
+from thetahat.partitioned.source import Job, Result, Source
+from thetahat.progress import task
+
+_GATHERED = 16  # results that are fetched at a time
+
+
+def dask_source(frame: Any, names: tuple[str, ...]) -> Source:
+    """On the current client if there is one, and else on Dask's default scheduler."""
+    used = frame[[label for label in frame.columns if str(label) in names]]
+    client = _current_client()
+    # A cluster keeps the used columns between passes. It made them by tasks, so it can make them again if one is lost.
+    parts = used.to_delayed() if client is None else client.compute(used.to_delayed())
+    textual = frozenset(str(label) for label, kind in used.dtypes.items() if pd.api.types.is_string_dtype(kind))
+    return _Partitions(client, parts, names, textual)
+
+
+def _current_client() -> Any:
+    if "distributed" not in sys.modules:
+        return None
+    try:
+        return sys.modules["distributed"].Client.current()
+    except ValueError:
+        return None
+
+
+class _Partitions(Source):
+    mend = DaskTable.MEND
+
+    def __init__(self, client: Any, parts: list[Any], names: tuple[str, ...], textual: frozenset[str]) -> None:
+        self._client, self._parts, self.names, self.textual = client, parts, names, textual
+
+    def map(self, job: Job[Result], only: Sequence[str] | None = None) -> Iterator[Result]:
+        with task("Pass over the partitions", len(self._parts)) as advance:
+            for outcome in self._outcomes(self._tasks(_outcome, job), advance):
+                if isinstance(outcome, ThetahatError):
+                    raise outcome
+                yield from outcome
+
+    def select(self, job: Job[Integers]) -> Source:
+        pieces = self._tasks(_picked, job)
+        if self._client is None:
+            joined = delayed(_joined)(pieces).persist()
+        else:
+            joined = self._client.submit(_joined, pieces, pure=False)
+        return _Partitions(self._client, [joined], self.names, self.textual)
+
+    def _tasks(self, function: Callable[[Any, int, bytes], Any], job: Job[Any]) -> list[Any]:
+        pickled = pickle.dumps(job)  # once, and where Dask will not search it for keys
+        if self._client is None:
+            return [delayed(function)(part, index, pickled) for index, part in enumerate(self._parts)]
+        if self._client.status != "running":
+            raise DataError("This needs sums from the Dask cluster, but its client has closed. Ask before it closes.")
+        tasks: list[Any] = self._client.map(function, self._parts, range(len(self._parts)), pure=False, job=pickled)
+        return tasks
+
+    def _outcomes(self, tasks: list[Any], advance: Callable[[float], None]) -> Iterator[Any]:
+        if self._client is None:
+            keys = {each.key for each in tasks}
+            counter = Callback(posttask=lambda key, *_: advance(key in keys))
+            with counter:
+                outcomes = dask.base.compute(*tasks)
+            yield from outcomes
+            return
+        from distributed import KilledWorker
+
+        try:
+            for first in range(0, len(tasks), _GATHERED):
+                outcomes = self._client.gather(tasks[first : first + _GATHERED])
+                advance(len(outcomes))
+                yield from outcomes
+        except (KilledWorker, CancelledError) as error:
+            raise DataError(
+                f"The cluster lost a partition and could not make it again ({error}). "
+                "Use smaller partitions, and build them by tasks rather than with scatter."
+            ) from None
+        finally:
+            for future in tasks:  # so that after Ctrl-C or an error, the cluster drops what has not begun
+                future.release()
+
+
+class _Partition(PandasTable):
+    def __init__(self, frame: pd.DataFrame, index: int) -> None:
+        super().__init__(frame)
+        self._index = index
+
+    def place(self, row: int) -> str:
+        return f"partition {self._index}, {super().place(row)}"
+
+
+def _outcome(frame: pd.DataFrame, index: int, job: bytes) -> list[Any] | ThetahatError:
+    """An error is returned, so that the first bad row is the one named whichever task finishes first."""
+    try:
+        return [pickle.loads(job)(index, _Partition(frame, index))] if len(frame) else []
+    except ThetahatError as error:
+        return error
+
+
+def _picked(frame: pd.DataFrame, index: int, job: bytes) -> pd.DataFrame:
+    return frame.iloc[pickle.loads(job)(index, _Partition(frame, index))] if len(frame) else frame
+
+
+def _joined(pieces: list[pd.DataFrame]) -> pd.DataFrame:
+    joined: pd.DataFrame = concat([piece.reset_index(drop=True) for piece in pieces if len(piece)], ignore_index=True)
+    return joined

@@ -1,0 +1,76 @@
+"""What the survey has learnt, in plain values from which any process can rebuild the objective of a partition."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from thetahat.data import Level, Table
+from thetahat.design import Basis, Encoding
+from thetahat.design.quantities import States
+from thetahat.design.selection import Selection
+from thetahat.language import Atom
+from thetahat.objective import Layout, Objective
+from thetahat.objective.prepare import layout_of, objective_over, rows_of
+from thetahat.partitioned.reading import Reading, formula_data
+from thetahat.symbolic.likelihood import LEFT, RIGHT, UPPER, Observation
+from thetahat.symbolic.unknowns import RESPONSE, Edge
+
+_BUILT_CELLS = 1 << 22  # of a whitened design matrix, which unlike any other is built
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    reading: Reading
+    size: int
+    observation: Observation
+    labels: tuple[Level, ...]
+    edges: Mapping[Edge, float]
+    levels: Mapping[str, tuple[Level, ...]]  # by atom
+    states: States
+    fixed: Mapping[str, float]
+    names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of each formula's columns
+    bases: Mapping[str, Basis] = field(default_factory=dict)
+    prior_weight: float = 1.0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def encoding(self, name: str) -> Encoding:
+        model, _ = self.reading.resolved()
+        own = {datum.name for datum in formula_data(model, name) if isinstance(datum, Atom)}
+        levels = {atom: levels for atom, levels in self.levels.items() if atom in own}
+        states = {atom: state for atom, state in self.states.items() if atom in own}
+        return Encoding(model.formulas[name], levels, states, self.names.get(name, ()))
+
+    @cached_property
+    def layout(self) -> Layout:
+        model, _ = self.reading.resolved()
+        encodings = {name: self.encoding(name) for name in model.formulas}
+        return layout_of(model, self.labels, self.edges, encodings, self.bases, self.fixed)
+
+    @property
+    def most_rows(self) -> int:
+        """In one objective."""
+        built = sum(len(basis.scale) for basis in self.bases.values() if basis.whitening is not None)
+        return max(_BUILT_CELLS // built, 4 * built) if built else self.size
+
+    def objectives(self, partition: Table) -> Iterator[Objective]:
+        """Over the partition's usable rows, in order: none if it has no such rows, and as a rule one."""
+        table, step = self.reading.usable(partition).table, self.most_rows
+        for first in range(0, len(table), step):
+            last = min(first + step, len(table))
+            yield self.objective(table if last - first == len(table) else Selection(table, np.arange(first, last)))
+
+    def objective(self, usable: Table) -> Objective:
+        rows = rows_of(self.layout, self.reading.tolerant(usable), self.reading.resolved()[1])
+        # A kind of censoring that occurs anywhere has its column everywhere, so that all run the same kernel.
+        seen, never = self.observation, np.zeros(rows.size, dtype=bool)
+        defaults = (RIGHT, seen.right, never), (LEFT, seen.left, never), (UPPER, seen.interval, rows.columns[RESPONSE])
+        columns = {variable: default for variable, occurs, default in defaults if occurs} | dict(rows.columns)
+        objective = objective_over(self.layout, replace(rows, columns=columns))
+        return replace(objective, whole_size=self.size, prior_weight=self.prior_weight)

@@ -1,0 +1,40 @@
+"""What a fit needs of data that comes in partitions."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from thetahat.arrays import Integers
+from thetahat.data import Table
+
+Result = TypeVar("Result")
+
+# Takes a partition's position and its rows. A job may be pickled and so may its result, so neither holds a graph,
+# a Model or a Layout: those are compared by identity.
+Job = Callable[[int, Table], Result]
+
+
+class Source(ABC):
+    """The columns that a fit uses, in partitions that each fit in memory."""
+
+    names: tuple[str, ...]
+    textual: frozenset[str]  # columns that are stored as text, and may hold either labels or numbers
+    mend: str  # how to get the rows into memory, as a sentence
+
+    @abstractmethod
+    def map(self, job: Job[Result], only: Sequence[str] | None = None) -> Iterator[Result]:
+        """The job's result for each partition that has rows, always in the same order.
+
+        A job that needs `only` some columns may not be given the others.
+        """
+
+    @abstractmethod
+    def select(self, job: Job[Integers]) -> Source:
+        """The rows that the job picks from each partition, joined into one partition that is kept in memory."""
+
+    def only_result(self, job: Job[Result]) -> Result:
+        """For a source that `select` made."""
+        (result,) = self.map(job)
+        return result

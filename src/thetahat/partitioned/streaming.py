@@ -1,0 +1,68 @@
+"""Parquet as a source: every pass reads the files again, a batch at a time."""
+
+import math
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+
+from thetahat.arrays import Integers
+from thetahat.data.parquet import Batch, ParquetTable
+from thetahat.partitioned.source import Job, Result, Source
+from thetahat.progress import task
+
+BATCH_CELLS = 1 << 21
+BATCH_ROWS = 1 << 18
+
+
+class Streamed(Source):
+    def __init__(self, table: ParquetTable, names: tuple[str, ...], megabytes: float) -> None:
+        self.names, self._table, self._passes = names, table, 0
+        self._rows = max(1, min(BATCH_ROWS, BATCH_CELLS // len(names)))
+        self.textual = frozenset(name for name in names if _is_text(table.dataset.schema.field(name).type))
+        self.mend = (
+            f"To load the columns instead, set THETAHAT_LOAD_MB to {math.ceil(megabytes)} or more; "
+            "or fit a sample that is small enough to load."
+        )
+
+    def map(self, job: Job[Result], only: Sequence[str] | None = None) -> Iterator[Result]:
+        return (job(index, batch) for index, batch in enumerate(self._batches(only or self.names)))
+
+    def select(self, job: Job[Integers]) -> Source:
+        return _selection(self, self._batches(self.names), job)
+
+    def _batches(self, names: Sequence[str]) -> Iterator[Batch]:
+        """Each batch is decoded while the one before it is worked on."""
+        self._passes += 1
+        batches = self._table.batches(names, self._rows)
+        with task(f"Pass {self._passes} over the rows", len(self._table)) as advance, ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(next, batches, None)
+            while (batch := coming.result()) is not None:
+                coming = reader.submit(next, batches, None)
+                if len(batch):
+                    yield batch
+                advance(len(batch))
+
+
+class _Held(Source):
+    def __init__(self, batch: Batch, whole: Source) -> None:
+        self._batch, self.names, self.textual, self.mend = batch, whole.names, whole.textual, whole.mend
+
+    def map(self, job: Job[Result], only: Sequence[str] | None = None) -> Iterator[Result]:
+        yield job(0, self._batch)
+
+    def select(self, job: Job[Integers]) -> Source:
+        return _selection(self, iter([self._batch]), job)
+
+
+def _selection(whole: Source, batches: Iterator[Batch], job: Job[Integers]) -> Source:
+    pieces = []
+    for index, batch in enumerate(batches):
+        pieces.append(batch.columns.take(job(index, batch)))
+    return _Held(Batch(pa.concat_tables(pieces).combine_chunks(), batch.by_pandas, "a sample"), whole)
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    types = pa.types
+    tests = types.is_string, types.is_large_string, types.is_string_view, types.is_binary, types.is_large_binary
+    return any(test(kind) for test in tests)
