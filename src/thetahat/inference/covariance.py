@@ -1,11 +1,17 @@
 """Covariances of the estimates. Each kind is kept as a square root A, with A Aᵀ the covariance."""
 
-import numpy as np
+from dataclasses import replace
 
-from thetahat.arrays import Floats
+import numpy as np
+from scipy.sparse import csr_array
+
+from thetahat.arrays import Floats, Integers, Mask
 from thetahat.certify import Solution
 from thetahat.errors import ModelError
+from thetahat.inference.outcomes import FINE, outcomes_in_pieces
+from thetahat.inference.products import designs, matrix_sum, weights_of
 from thetahat.objective import Objective
+from thetahat.solve.newton import Curvature, restricted
 from thetahat.symbolic.expansion import expansion_of
 
 
@@ -26,7 +32,7 @@ def least_squares_root(solution: Solution, objective: Objective) -> Floats:
     for piece in objective.pieces():
         weights = 1 if piece.rows.weights is None else np.sqrt(piece.rows.weights)[:, None]
         jacobian = piece.jacobian(piece.rowwise(slopes, solution.point))[:, in_mean] * weights
-        triangle = np.linalg.qr(np.vstack([triangle, jacobian]), mode="r")
+        triangle = np.asarray(np.linalg.qr(np.vstack([triangle, jacobian]), mode="r"))
     in_spread = solution.regular & ~in_mean
     inflation = size / (size - count) if (layout.coordinates_under([sigma]) & solution.regular).any() else 1.0
     root = np.zeros((layout.size, int(solution.regular.sum())))
@@ -35,3 +41,47 @@ def least_squares_root(solution: Solution, objective: Objective) -> Floats:
         np.linalg.cholesky(np.linalg.inv(-solution.hessian[np.ix_(in_spread, in_spread)])) * inflation
     )
     return root
+
+
+def informative(solution: Solution, objective: Objective) -> Mask:
+    """The coordinates that have an expected information. Unlike the observed one, it exists at a kink."""
+    at_kink = objective.likelihood.kinks and solution.certificate.status != "boundary" and not objective.model.priors
+    return solution.layout.free if at_kink else solution.regular
+
+
+def expected_root(solution: Solution, objective: Objective) -> Floats:
+    """From the variance of the score under the fitted model, with the curvature of any prior."""
+    point, chosen = solution.point, informative(solution, objective)
+    information = np.zeros((len(point), len(point)))
+    if not chosen.any():
+        return information[:, :0]
+    for piece in outcomes_in_pieces(objective, point, FINE):
+        scores = np.nan_to_num(piece.evaluate(objective.expansion.gradient, point), posinf=0, neginf=0)
+        information += matrix_sum(piece.objective, np.einsum("akn,bkn->abn", scores * piece.chances, scores))
+    if objective.prior is not None:
+        information -= objective.prior(point, 2).hessian
+    if not Curvature(-restricted(information, chosen)).definite:
+        return np.full((len(point), 1), np.nan)
+    return replace(solution, regular=chosen).root_of(-information)
+
+
+def robust_root(solution: Solution, objective: Objective, clusters: Integers | None) -> Floats:
+    """The sandwich. `clusters` numbers each row's from 0, and brings the factor G/(G - 1) · (N - 1)/(N - K)."""
+    layout, rows, bread = solution.layout, objective.rows, solution.root
+    slopes = np.nan_to_num(objective.rowwise(objective.expansion.gradient, solution.point), posinf=0, neginf=0)
+    if clusters is None:
+        meat = bread.T @ matrix_sum(objective, slopes[:, None] * slopes) @ bread
+    else:
+        count, size = int(clusters.max()) + 1, rows.total_weight
+        sums = [
+            csr_array((slope * weights_of(objective), (clusters, np.arange(rows.size)))) @ design
+            for slope, design in zip(slopes, designs(objective), strict=True)
+        ]
+        totals = sum(part @ bread[block] for part, block in zip(sums, layout.blocks, strict=True))
+        coefficients = max(1, int(layout.free.sum()) - len(layout.plain))
+        factor = count / (count - 1) * (size - 1) / (size - coefficients) if size > coefficients else np.nan
+        meat = np.transpose(totals) @ totals * factor
+    if not np.isfinite(meat).all():
+        return np.full((layout.size, 1), np.nan)
+    values, vectors = np.linalg.eigh(meat)
+    return np.asarray(bread @ vectors * np.sqrt(np.maximum(values, 0)))

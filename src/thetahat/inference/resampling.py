@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.arrays import Floats, Numbers
+from thetahat.arrays import Floats, Integers, Numbers
 from thetahat.errors import DataError
 from thetahat.graph import Node
 from thetahat.inference.censoring import Censoring
@@ -38,29 +38,35 @@ class Resampler:
 
     def draw(self, rng: np.random.Generator) -> Objective:
         """The replicate has a layout of its own, since the data's extremes may bound a parameter."""
-        rows = self._resampled(rng) if self._by_rows else self._simulated(rng)
-        layout = with_edges_of(self.objective.layout, rows)
-        return replace(self.objective, layout=layout, rows=rows, whole_size=rows.size)
+        return self.draw_with_sources(rng)[0]
 
-    def _resampled(self, rng: np.random.Generator) -> Rows:
+    def draw_with_sources(self, rng: np.random.Generator) -> tuple[Objective, Integers]:
+        """Also the row that each of the replicate's rows came from."""
+        rows, sources = self._resampled(rng) if self._by_rows else self._simulated(rng)
+        layout = with_edges_of(self.objective.layout, rows)
+        return replace(self.objective, layout=layout, rows=rows, whole_size=rows.size), sources
+
+    def _resampled(self, rng: np.random.Generator) -> tuple[Rows, Integers]:
         rows = self.objective.rows
         weights = np.ones(rows.size) if rows.weights is None else rows.weights
         counts = rng.multinomial(max(1, round(rows.total_weight)), weights / rows.total_weight)
         drawn = np.flatnonzero(counts)
-        return replace(rows.take(drawn), weights=counts[drawn].astype(float))
+        return replace(rows.take(drawn), weights=counts[drawn].astype(float)), drawn
 
-    def _simulated(self, rng: np.random.Generator) -> Rows:
+    def _simulated(self, rng: np.random.Generator) -> tuple[Rows, Integers]:
         rows = self.objective.rows
+        sources = np.arange(rows.size)
         if rows.weights is not None:
             copies = np.floor(rows.weights + rng.random(rows.size)).astype(np.intp)  # a fraction is a chance
-            rows = replace(rows.take(np.repeat(np.arange(rows.size), copies)), weights=None)
+            sources = np.repeat(sources, copies)
+            rows = replace(rows.take(sources), weights=None)
         values = self._values(replace(self.objective, rows=rows), rng)
         columns: dict[Node, Numbers] = {RESPONSE: values}
         if self.objective.likelihood.observation.censored:
             left, right = self._censoring.limits(rows, rng.random(rows.size), rng.random(rows.size))
             flags = {LEFT: values <= left, RIGHT: values >= right}
             columns = {RESPONSE: np.clip(values, left, right)} | {f: flags[f] for f in flags if f in rows.columns}
-        return replace(rows, columns={**rows.columns, **columns})
+        return replace(rows, columns={**rows.columns, **columns}), sources
 
     def _values(self, objective: Objective, rng: np.random.Generator) -> Floats:
         unknowns, rows = objective.layout.unknowns, objective.rows
@@ -76,7 +82,7 @@ def with_edges_of(layout: Layout, rows: Rows) -> Layout:
     seen = rows.columns[RESPONSE] if exact is None else rows.columns[RESPONSE][exact]
     if not layout.edges or not len(seen):
         return layout
-    edges = {}
+    edges: dict[Node, float] = {}
     for k, predictor in enumerate(layout.predictors):
         bounds = predictor.parameter.range
         extremes = {False: max(seen.max(), bounds.low), True: min(seen.min(), bounds.high)}

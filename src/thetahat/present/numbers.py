@@ -22,6 +22,11 @@ def digits_for(value: float, error: float) -> int:
     return min(15, max(4, math.floor(math.log10(abs(value))) - math.floor(math.log10(error)) + 3))
 
 
+def probability(value: float) -> str:
+    """A p-value, to the digits that mean something."""
+    return "<1e-16" if value < 1e-16 else f"{value:.0e}" if value < 1e-4 else number(value, 2)
+
+
 def count(value: float, noun: str) -> str:
     return f"{value:,.10g} {noun}{'' if value == 1 else 's'}"
 

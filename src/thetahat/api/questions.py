@@ -1,0 +1,116 @@
+"""From what a user asks of a fit to the target of an interval."""
+
+import math
+import re
+from collections.abc import Collection, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sympy import Dummy, Expr, Symbol
+
+from thetahat.data import as_table
+from thetahat.errors import DataError, ModelError
+from thetahat.graph import Node
+from thetahat.inference.cases import new_cases
+from thetahat.inference.estimands import Form, Target, estimate_graph, parameter, plain_forms
+from thetahat.language.expressions import Named
+from thetahat.language.spelling import listing, quoted, suggestion
+from thetahat.language.syntax import parse_expression
+from thetahat.objective import Layout
+from thetahat.symbolic.convert import to_graph
+
+At = Mapping[str, Any] | None
+_QUOTED_OR_INDEXED = re.compile(r"`[^`]*`|[^\W\d][\w.]*\s*\[")
+
+
+def check_probability(option: str, value: Any, example: float) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise ModelError(f"`{option}` takes a probability between 0 and 1, such as {example}, not {value!r}.")
+    return float(value)
+
+
+def check_whole(option: str, value: Any, least: int) -> int:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise ModelError(f"`{option}` takes a whole number from {least} up, not {value!r}.")
+    return int(value)
+
+
+def expression_target(layout: Layout, text: str, at: At) -> Target:
+    """Names are estimates, fixed values, the model's definitions, and parameters that have formulas."""
+    if not isinstance(text, str):
+        raise ModelError(f'`estimate` takes an expression as text, such as "log(2)/k", not a {type(text).__name__}.')
+    model, estimates = layout.unknowns.model, list(dict.fromkeys([*layout.names, *layout.coordinates]))
+    shown, aliases = _with_backticks(text, estimates)
+    tree = parse_expression(shown)
+    if tree.kind in ("name", "column") and aliases.get(tree.text, tree.text) in layout.names and not at:
+        return parameter(layout, aliases.get(tree.text, tree.text))
+    mentioned = {aliases.get(part.text, part.text) for part in tree.walk()}
+    symbols: dict[str, Symbol] = {name: Dummy(real=True) for name in estimates if name in mentioned}
+    names: dict[str, Expr] = {name: p.symbol for name, p in model.parameters.items() if p.range.kind != "simplex"}
+    names = dict.fromkeys(estimates) | symbols | names | dict(model.known) | dict(model.definitions)
+    expression = Named(names | {alias: names[name] for alias, name in aliases.items()}).number(tree)
+    values = dict(layout.unknowns.symbols)
+    forms: dict[Node, Form] = {}
+    for name, symbol in symbols.items():
+        values[symbol], more = estimate_graph(layout, name)
+        forms |= more
+    if unknown := expression.free_symbols - values.keys():
+        raise ModelError(f"{listing(sorted(map(str, unknown)))} is no part of the likelihood, so it has no estimate.")
+    graph = to_graph(expression, values, curve=bool(at))
+    predictors, data = case(layout, graph.inputs, at)
+    return Target(layout, graph, forms | predictors, data)
+
+
+def _with_backticks(text: str, estimates: Collection[str]) -> tuple[str, dict[str, str]]:
+    """Quotes each bare `mu[...]`. Spacing inside the brackets is free, and any backticks there are dropped."""
+    spellings = {_tight(name): name for name in estimates}
+    parts, aliases, position = [], {}, 0
+    while found := _QUOTED_OR_INDEXED.search(text, position):
+        end = found.end()
+        if not found[0].startswith("`"):
+            closings = [k + 1 for k in range(end, len(text)) if text[k] == "]"]
+            whole = [k for k in closings if _tight(text[found.start() : k]) in spellings]
+            balanced = [k for k in closings if text.count("[", found.start(), k) == text.count("]", found.start(), k)]
+            end = (whole or balanced or [len(text)])[0]
+        written = text[found.start() : end]
+        name = written if written in estimates else spellings.get(_tight(written))
+        if name is not None:
+            aliases[written.replace("`", "")] = name
+        parts += [text[position : found.start()], f"`{written.replace('`', '')}`"]
+        position = end
+    return "".join([*parts, text[position:]]), aliases
+
+
+def _tight(name: str) -> str:
+    return re.sub(r"[\s`]", "", name)
+
+
+def case(layout: Layout, needed: Collection[Node], at: At) -> tuple[dict[Node, Form], dict[Node, float]]:
+    """The predictors and the data, for a row with these covariates."""
+    model, forms = layout.unknowns.model, plain_forms(layout)
+    if at is not None and not hasattr(at, "items"):
+        raise ModelError('`at` maps columns to values, as in at={"dose": 2.5}.')
+    at = {} if at is None else dict(at.items())
+    for name, value in at.items():
+        if name not in model.covariates and name not in model.renamed:
+            mend = suggestion(str(name), model.covariates, "covariates")
+            raise DataError(f"`at` names {quoted(str(name))}, which the model does not use. {mend}")
+        if np.size(value) != 1:
+            raise DataError(f"`at` takes one value for each column, but has {np.size(value)} for {quoted(name)}.")
+    by_row = {*layout.unknowns.data.values(), *(predictor.variable for _, predictor in layout.linear)}
+    if by_row.isdisjoint(needed):
+        return forms, {}
+    if not at and model.covariates:
+        example = ", ".join(f'"{name}": ...' for name in model.covariates[:4])
+        raise DataError(f"This depends on the covariates. Say where to take it, with at={{{example}}}.")
+    columns = {model.renamed.get(name, name): np.ravel(value).tolist() for name, value in at.items()}
+    rows = new_cases(layout, as_table(columns or [math.nan], response=model.response), needed, {}).rows
+    if not rows.size:
+        raise DataError("`at` has a missing value.")
+    for block, predictor in layout.linear:
+        if (matrix := rows.matrices.get(predictor.parameter.name)) is not None:
+            row = np.zeros(layout.size)
+            row[block] = matrix.toarray()[0]
+            forms[predictor.variable] = Form(row, 0.0 if matrix.offset is None else float(matrix.offset[0]))
+    return forms, {variable: float(column[0]) for variable, column in rows.columns.items()}

@@ -1,0 +1,235 @@
+"""Which method an interval or a p-value gets, and the result."""
+
+import contextlib
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from thetahat.arrays import Floats, Mask
+from thetahat.certify import Solution
+from thetahat.errors import ConvergenceError
+from thetahat.graph import in_order
+from thetahat.inference.estimands import Target, parameter
+from thetahat.inference.exact import Pivots
+from thetahat.inference.irregular import calibration, on_support, without_extremes
+from thetahat.inference.jeffreys import Penalised
+from thetahat.inference.profile import Profile
+from thetahat.inference.rstar import InapplicableError, ModifiedRoot, Tangent, cells_needed
+from thetahat.inference.surface import Spot, Surface
+from thetahat.inference.wald import Quadratic
+from thetahat.objective import Objective
+from thetahat.solve.newton import Curvature, Function, maximise, restricted
+from thetahat.solve.peak import space_of
+
+LARGE = 5000  # observations, below which Wald's interval is never the default
+PATIENCE = 10.0  # nominal seconds that a summary may spend on profiles
+_MOST_CELLS = 8_000_000  # of the arrays that r* keeps, unless it is asked for by name
+
+
+class Interval(NamedTuple):
+    low: float
+    high: float
+    method: str
+    p_value: float = math.nan  # two-sided, against zero
+
+
+NO_INTERVAL = Interval(math.nan, math.nan, "none")
+
+
+@dataclass(frozen=True, eq=False)
+class Intervals:
+    solution: Solution
+    objective: Objective | None  # None: the rows are gone
+    nobs: float
+    pivots: Pivots | None
+    firth: bool
+
+    @cached_property
+    def at_end(self) -> Mask:
+        layout = self.solution.layout
+        exact: Mask = np.array([name in self.solution.exact for name in layout.coordinates], dtype=bool)
+        return layout.bounded & layout.free & exact
+
+    @cached_property
+    def _estimate_roots(self) -> Floats:
+        return self.solution.natural_root(self.solution.root)
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: k for k, name in enumerate(self.solution.layout.names)}
+
+    def value(self, target: Target) -> float:
+        if target.name is not None:
+            return float(self.solution.estimates[self._positions[target.name]])
+        return target.limit(self.solution.point, self.at_end)
+
+    def _root(self, target: Target) -> Floats:
+        """The target's slopes times the covariance's root."""
+        if target.name is not None:
+            return np.asarray(self._estimate_roots[self._positions[target.name]])
+        if (target.coordinates & ~self.solution.regular).any():
+            return np.full(1, np.nan)
+        return np.where(target.coordinates, target(self.solution.point, 1).gradient, 0) @ self.solution.root
+
+    def error(self, target: Target) -> float:
+        """By the delta method."""
+        return float(np.hypot.reduce(self._root(target), initial=0))
+
+    def interval(self, target: Target, level: float, method: str | None, tested: bool = False) -> Interval:
+        """`method` is "rstar", "profile", "wald" or None. `tested` asks for the p-value too."""
+        value, error = self.value(target), self.error(target)
+        if method is None:
+            if self.pivots is not None and (ends := self.pivots.interval(target, error, level)):
+                p_value = self.pivots.p_value(value, error) if tested else math.nan
+                return Interval(*ends, str(self.pivots.method(target)), p_value)
+            if self._wald_suffices(target):
+                method = "wald"
+        if method == "wald" or self.has_corners:
+            if not error >= 0:
+                return NO_INTERVAL
+            half, ratio = -error * float(ndtri((1 - level) / 2)), abs(value) / error if tested and error else math.nan
+            return Interval(value - half, value + half, "wald", 2 * float(ndtr(-ratio)))
+        if math.isinf(self.solution.loglik):
+            return NO_INTERVAL
+        if not target.coordinates.any():
+            return Interval(value, value, "profile")
+        if method != "profile":
+            with contextlib.suppress(InapplicableError, ConvergenceError):
+                return self._by_rstar(target, level, tested, insist=method == "rstar")
+        return self._by_profile(target, level, tested)
+
+    def is_prompt(self) -> bool:
+        """Whether the default intervals of all the estimates take seconds at most."""
+        return self.objective is None or self._profile_seconds * len(self.costly()) <= PATIENCE
+
+    def costly(self) -> list[str]:
+        """The estimates whose default intervals follow a profile."""
+        if self.objective is None or self.pivots is not None or self.has_corners:
+            return []
+        return [name for name, close in zip(self.solution.layout.names, self._agreeing, strict=True) if not close]
+
+    @cached_property
+    def has_corners(self) -> bool:
+        """A prior with kinks or walls, such as the lasso's, selects coefficients, and a profile means nothing."""
+        return self.objective is not None and self.objective.corners is not None
+
+    @cached_property
+    def _profile_seconds(self) -> float:
+        """For one estimate. It is reckoned from sizes, never timed, so that results do not depend on the machine."""
+        objective, layout = self.objective, self.solution.layout
+        assert objective is not None
+        steps = in_order(objective.expansion.outputs(2))
+        operations = len(steps) * (30 if any(step.op == "sum" for step in steps) else 1)
+        terms = sum(len(layout.encodings[predictor.parameter.name].formula.terms) for _, predictor in layout.linear)
+        stored = min(layout.size, 4 * terms + len(layout.plain))
+        nanoseconds = 2e5 + objective.whole_size * (operations / 4 + stored**2 / 32) + layout.size**3 / 25
+        nanoseconds += self.firth * objective.whole_size * layout.size**3 / 10
+        return 40e-9 * nanoseconds * (10 if objective.likelihood.kinks else 1)
+
+    @cached_property
+    def _agreement(self) -> float:
+        """In standard errors. At the looser figure, a 95% interval misses 2.2% to 2.8% of the time on a side."""
+        return 0.01 if self._profile_seconds * self.solution.layout.size <= PATIENCE / 4 else 0.05
+
+    @cached_property
+    def _quadratic(self) -> Quadratic | None:
+        if self.objective is None or self.nobs < LARGE or self.objective.likelihood.kinks:
+            return None
+        return None if math.isinf(self.solution.loglik) else Quadratic(self.solution, self.objective)
+
+    @cached_property
+    def _agreeing(self) -> Mask:
+        """For each estimate, whether its Wald interval is as good as any."""
+        layout, roots = self.solution.layout, self._estimate_roots
+        if self._quadratic is None:
+            return np.zeros(len(layout.names), dtype=bool)
+        coefficients = {name for block, _ in layout.linear for name in layout.coordinates[block]}
+        bends = [0.0 if name in coefficients else self._bend(parameter(layout, name)) for name in layout.names]
+        return self._quadratic.discrepancies(roots, np.array(bends)) <= self._agreement
+
+    def _bend(self, target: Target) -> float:
+        root, error = self._root(target), self.error(target)
+        if not 0 < error < math.inf:
+            return math.nan
+        direction = self.solution.root @ (root / error)
+        return float(direction @ target(self.solution.point).hessian @ direction / error)
+
+    def _wald_suffices(self, target: Target) -> bool:
+        if self.objective is None:
+            return True
+        if target.name is not None:
+            return bool(self._agreeing[self._positions[target.name]])
+        if self._quadratic is None or math.isnan(bend := self._bend(target)):
+            return False
+        return bool(self._quadratic.discrepancies(self._root(target)[None], bend)[0] <= self._agreement)
+
+    @cached_property
+    def surface(self) -> Surface:
+        objective, solution = self.objective, self.solution
+        assert objective is not None
+        if self.firth:
+            return self._climbed(objective, Penalised(objective), solution.layout.free)
+        smooth = bool((solution.regular | self.at_end | ~solution.layout.free).all())
+        with np.errstate(all="ignore"):
+            peak = Spot(solution.point, objective(solution.point, 2), smooth)
+        return Surface(objective, objective, peak, space_of(objective), solution.regular, self.at_end, solution.root)
+
+    def _climbed(self, objective: Objective, function: Function, free: Mask) -> Surface:
+        """For a function whose peak is near the fit's, and regular in the `free` coordinates."""
+        space = space_of(objective, free)
+        ascent = maximise(function, self.solution.point, space)
+        curvature = Curvature(restricted(ascent.hessian, free))
+        if ascent.outcome != "converged":
+            raise ConvergenceError('The likelihood for the intervals has no peak. Try method="bootstrap".')
+        root = np.zeros((len(free), int(free.sum())))
+        root[free] = curvature.root_of_inverse()
+        peak = Spot(ascent.point, function(ascent.point, 2))
+        return Surface(objective, function, peak, space, free, np.zeros_like(free), root)
+
+    @cached_property
+    def _cells(self) -> float:
+        """What r* needs in memory; infinite where its theory does not hold."""
+        objective, solution = self.objective, self.solution
+        assert objective is not None
+        held = solution.layout.free & ~solution.regular
+        if self.firth or objective.model.priors or (held & ~(on_support(solution) & self.at_end)).any():
+            return math.inf
+        return cells_needed(objective)
+
+    @cached_property
+    def _tangent(self) -> Tangent:
+        surface = self.surface
+        if surface.at_end.any():
+            inner = without_extremes(surface.objective)
+            if inner.rows.total_weight <= surface.regular.sum():
+                raise InapplicableError
+            surface = self._climbed(inner, inner, surface.regular)
+        return Tangent(surface)
+
+    def _by_rstar(self, target: Target, level: float, tested: bool, insist: bool) -> Interval:
+        affordable = self._cells < math.inf if insist else self._cells <= _MOST_CELLS
+        if not affordable or (target.coordinates & ~self.solution.regular).any():
+            raise InapplicableError
+        modified = ModifiedRoot(self._tangent, Profile(self._tangent.surface, target.straightened))
+        root = -float(ndtri((1 - level) / 2))
+        low, high = modified.value_at(-root), modified.value_at(root)
+        if not low < high:
+            raise InapplicableError
+        p_value = 2 * float(ndtr(-abs(modified.at_value(target.straightened_zero)))) if tested else math.nan
+        return Interval(target.from_straightened(low), target.from_straightened(high), "rstar", p_value)
+
+    def _by_profile(self, target: Target, level: float, tested: bool) -> Interval:
+        profile = Profile(self.surface, target.straightened)
+        reference = calibration(self.solution, profile, self.nobs)
+        root = reference.root(level)
+        low, high = (target.from_straightened(profile.value_at(end)) for end in (-root, root))
+        penalised = self.firth or self.solution.layout.unknowns.model.priors
+        interval = Interval(low, high, "penalised profile" if penalised else "profile")
+        if tested:
+            with contextlib.suppress(ConvergenceError):
+                return interval._replace(p_value=reference.p_value(profile.at_value(target.straightened_zero).root))
+        return interval

@@ -1,0 +1,71 @@
+"""Estimates on the edge of the support, where the likelihood falls away in a straight line and not a parabola.
+
+The drop from the peak to the truth is then exponential: twice the drop is chi-squared with two degrees of
+freedom, and all the risk lies on one side. With N rows and d parameters, the drop's mean is N/(N - d + 1). That
+is exact for the ends of a Uniform and a Pareto.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from thetahat.arrays import Mask
+from thetahat.certify import Solution
+from thetahat.inference.products import weights_of
+from thetahat.inference.profile import Profile
+from thetahat.objective import Objective
+from thetahat.objective.response import exact_rows
+from thetahat.symbolic.unknowns import RESPONSE
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The distribution of the likelihood root: Normal, that of an exponential drop, or between them."""
+
+    exponential: float = 0.0  # its share
+    mean_drop: float = 1.0
+
+    def root(self, level: float) -> float:
+        normal = -float(ndtri((1 - level) / 2))
+        if not self.exponential:
+            return normal
+        return normal + self.exponential * (math.sqrt(-2 * self.mean_drop * math.log1p(-level)) - normal)
+
+    def p_value(self, root: float) -> float:
+        return math.exp(-root * root / 2 / self.mean_drop) if self.exponential > 0.5 else 2 * float(ndtr(-abs(root)))
+
+
+def on_support(solution: Solution) -> Mask:
+    """The coordinates that the data's extremes determine, through the ends of the support."""
+    layout = solution.layout
+    moving = layout.coordinates_under(layout.unknowns.law.support) & layout.free & ~solution.regular
+    return moving & (solution.certificate.status == "boundary")
+
+
+def calibration(solution: Solution, profile: Profile, nobs: float) -> Calibration:
+    layout, edge = solution.layout, on_support(solution) & profile.target.coordinates
+    if layout.unknowns.model.family.support.discrete:
+        # If what was seen is certain at the estimate, as no events are at a rate of 0, half its likelihood is
+        # the mid-p value. That comes to the same cutoff.
+        return Calibration(float(solution.loglik > -1e-9 and not layout.unknowns.model.priors))
+    if not edge.any():
+        return Calibration()
+    share = 1.0
+    if profile.surface.at_end[edge].all() and profile.spread > 0:
+        # The error is a Normal plus an exponential, and the second matters once it is half the size of the first.
+        share = min(1.0, 2 * profile.spread_from_ends / profile.spread)
+    df = nobs - int(layout.free.sum()) + 1
+    return Calibration(share, nobs / df if df > 0 else math.inf)
+
+
+def without_extremes(objective: Objective) -> Objective:
+    """Given the extremes that set the support's ends, the other rows are a regular sample from between them."""
+    rows, weights = objective.rows, weights_of(objective).copy()
+    exact = exact_rows(rows.columns)
+    for edge in objective.layout.edges.values():
+        tied = (rows.columns[RESPONSE] == edge) & (True if exact is None else exact)
+        if tied.any():
+            weights[tied] *= max(0, 1 - 1 / weights[tied].sum())
+    return replace(objective, rows=replace(rows, weights=weights).take(np.flatnonzero(weights)))

@@ -1,0 +1,185 @@
+"""Following a target's profile likelihood outward, to a given drop or a given value."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from thetahat.arrays import Floats
+from thetahat.errors import ConvergenceError
+from thetahat.inference.estimands import Target
+from thetahat.inference.surface import Pull, Spot, Surface
+
+_STEPS = 100
+_LONGEST_ON_A_LOG_SCALE = 10.0
+_SCOUTED_DROP = 0.3
+CERTAIN = 39.0  # a root whose Normal tail underflows
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A point of the profile."""
+
+    spot: Spot
+    value: float  # of the target
+    root: float  # √(2 drop), with the sign of value - estimate
+    force: float  # minus the profile's slope
+    unit: float  # how fast the value changes with the root
+    is_limit: bool = False  # the profile goes no further, or gets no lower
+
+    def value_at(self, root: float) -> float:
+        """For a root that is close to this one's."""
+        return self.value if self.is_limit or math.isinf(self.unit) else self.value + (root - self.root) * self.unit
+
+
+class Profile:
+    def __init__(self, surface: Surface, target: Target) -> None:
+        self.surface, self.target = surface, target
+        self.estimate = target.limit(surface.peak.point, surface.at_end)
+        self._probes: dict[int, list[Probe]] = {}
+
+    def at_root(self, root: float, tolerance: float = 1e-5) -> Probe:
+        side = 1 if root > 0 else -1
+        return self._seek(side, lambda p: (root - p.root, (root - p.root) * p.unit), tolerance)
+
+    def value_at(self, root: float) -> float:
+        return root if math.isinf(root) and self.spread else self.at_root(root).value_at(root)
+
+    def at_value(self, value: float) -> Probe:
+        """Or the furthest probe on the way, once the root leaves no doubt."""
+        side = 1 if value > self.estimate else -1
+
+        def remaining(probe: Probe) -> tuple[float, float]:
+            gap = value - probe.value
+            settled = abs(probe.root) > CERTAIN and side * gap > 0
+            return 0 if settled else gap / min(probe.unit, self._reach(side, probe)), gap
+
+        try:
+            probe = self._seek(side, remaining, 1e-3)
+        except ConvergenceError:
+            probe = max(self._probes[side], key=lambda p: abs(p.root) * (side * (value - p.value) > 0))
+            if abs(probe.root) < 8:
+                raise
+        gap = (value - probe.value) / probe.unit if probe.unit and not probe.is_limit else math.inf
+        if probe.is_limit and side * (value - probe.value) > 0:
+            return replace(probe, root=side * math.inf)
+        return replace(probe, value=value, root=probe.root + gap) if abs(gap) < 1 else probe
+
+    @cached_property
+    def spread(self) -> float:
+        """Roughly, the standard error with every coordinate that is at an end held there."""
+        surface = self.surface
+        slopes = np.nan_to_num(self.target(surface.peak.point, 1).gradient, posinf=0, neginf=0)
+        spread = float(np.hypot.reduce(slopes @ surface.root, initial=0))
+        touching = self.target.coordinates & surface.space.free & ~surface.regular & ~surface.at_end
+        if touching.any():
+            sample = surface.objective.sample(2000)
+            squares = (np.nan_to_num(sample.scores(surface.peak.point)[:, touching]) ** 2).mean(axis=0)
+            each = slopes[touching][squares > 0] / np.sqrt(squares[squares > 0] * surface.space.size)
+            spread = float(np.hypot.reduce(each, initial=spread)) or float(np.abs(slopes).max()) * 1e-3
+        return spread
+
+    @cached_property
+    def _scouts(self) -> list[tuple[Floats, float, float]]:
+        """Points a little way in from the ends, each with the target's value and its change for a step of 1."""
+        surface, scouts = self.surface, []
+        for direction in surface.ways_in(surface.peak):
+            if self.target.coordinates[direction != 0].any():
+                point = surface.moved_in(surface.peak.point, direction, _SCOUTED_DROP)
+                value = self.target.value(point)
+                scouts.append((point, value, abs(value - self.target.value(point - direction))))
+        return [scout for scout in scouts if 0 < scout[2] < math.inf]
+
+    @property
+    def spread_from_ends(self) -> float:
+        """How far the target moves for a drop of 1, by bringing one coordinate in from its end."""
+        return max((abs(value - self.estimate) for _, value, _ in self._scouts), default=0) / _SCOUTED_DROP
+
+    def _first(self, side: int) -> Probe:
+        peak = self.surface.peak
+        scouts = [scout for scout in self._scouts if side * (scout[1] - self.estimate) > 0.3 * self.spread]
+        if scouts:
+            point, value, unit = max(scouts, key=lambda scout: side * scout[1])
+            start = Spot(point, self.surface.function(point, 2), peak.smooth)
+            if probe := self._probe(side, start, Pull(self.target, value, 0, unit / 8)):
+                return probe
+            raise _failure()
+        stuck = not self.spread > 0 or math.isinf(self.estimate)
+        return Probe(peak, self.estimate, 0, 0, self.spread, is_limit=stuck)
+
+    def _reach(self, side: int, probe: Probe) -> float:
+        """The longest step that is taken from here."""
+        first = self._probes[side][0]
+        scale = max([self.spread, *(scout[2] for scout in self._scouts if first.spot is not self.surface.peak)])
+        reach = 4 * max(abs(probe.value - first.value), scale)
+        on_log_scale = self.target.is_linear and self.target.layout.bounded[self.target.coordinates].any()
+        unitless = on_log_scale and self.target.graph in self.target.variables
+        return min(reach, _LONGEST_ON_A_LOG_SCALE) if unitless else reach
+
+    def _probe(self, side: int, start: Spot, pull: Pull) -> Probe | None:
+        spot = self.surface.pulled(start, pull)
+        if spot is None:
+            return None
+        value = self.target.value(spot.point)
+        root, force = math.sqrt(2 * max(0, self.surface.peak.sums.value - spot.sums.value)), pull.slope(value)
+        unit = root / abs(force) if side * force > 0 and root else math.inf
+        return Probe(spot, value, side * root, force, unit)
+
+    def _step(self, side: int, start: Probe, step: float) -> Probe | None:
+        """A step that fails is tried again shorter."""
+        for length in step * 0.25 ** np.arange(5):
+            unit = min(start.unit, self._reach(side, start) / 2, max(start.unit * 1e-3, abs(length) * 1e3))
+            expected = start.force + (length / unit / unit if unit == start.unit else 0)
+            width = unit / (100 if self.target.is_linear else 10)  # a narrow valley is slow to follow if it bends
+            if probe := self._probe(side, start.spot, Pull(self.target, start.value + length, expected, width)):
+                return probe
+        return None
+
+    def _seek(self, side: int, remaining: Callable[[Probe], tuple[float, float]], tolerance: float) -> Probe:
+        """`remaining` is what lies between a probe and the goal, in the root and in the target."""
+        with np.errstate(all="ignore"):
+            if side not in self._probes:
+                self._probes[side] = [self._first(side)]
+            probes, gains = self._probes[side], []
+            if probes[0].is_limit:
+                return probes[0]
+            for attempt in range(_STEPS):
+                short = [probe for probe in probes if side * remaining(probe)[0] > 0]
+                past = [probe for probe in probes if side * remaining(probe)[0] <= 0]
+                inner = max(short, key=lambda p: side * p.value, default=None)
+                outer = min(past, key=lambda p: side * p.value, default=None)
+                start = min(filter(None, (inner, outer)), key=lambda p: abs(remaining(p)[0]))
+                shortfall, step = remaining(start)
+                if abs(shortfall) <= tolerance:
+                    return start
+                step = math.copysign(min(abs(step), self._reach(side, start)), step)
+                if outer is not None:
+                    near = self.estimate if inner is None else inner.value
+                    if side * (outer.value - near) <= 1e-9 * self._reach(side, start):
+                        return replace(outer, unit=math.inf)  # the profile jumps here
+                    if not side * near < side * (start.value + step) < side * outer.value or attempt % 6 == 5:
+                        start = inner or outer
+                        step = math.copysign(
+                            min(abs(outer.value - near) / 2, self._reach(side, start)), side if inner else -side
+                        )
+                if (probe := self._step(side, start, step)) is None:
+                    raise _failure()
+                probes.append(probe)
+                gains.append(side * (probe.root - start.root) if outer is None else math.inf)
+                if len(gains) > 1 and _has_levelled(gains[-2], gains[-1], min(abs(shortfall), 1)):
+                    return self._limit(side, probe, blocked=side * (probe.value - start.value) < 0.1 * abs(step))
+        raise _failure()
+
+    def _limit(self, side: int, probe: Probe, blocked: bool) -> Probe:
+        value = self.target.limit(probe.spot.point, self.surface.dormant(probe.spot)) if blocked else side * math.inf
+        return replace(probe, value=value, is_limit=True)
+
+
+def _has_levelled(before: float, last: float, shortfall: float) -> bool:
+    return max(abs(before), abs(last)) < 1e-3 * shortfall and last <= max(before, 1e-7)
+
+
+def _failure() -> ConvergenceError:
+    return ConvergenceError('The profile likelihood could not be followed. Try method="bootstrap".')

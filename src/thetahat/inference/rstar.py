@@ -1,0 +1,171 @@
+"""The modified likelihood root r* = r + log(u/r)/r, which is standard Normal to a higher order than r.
+
+u compares two points in φ, the canonical parameter of the exponential family that is tangent to the model.
+For a continuous response φ is Fraser and Reid's: the slope of the log-likelihood as each value follows its own
+quantile. For counts, mixtures and censored rows it is Skovgaard's: the log-likelihood's covariance with the score.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from thetahat.arrays import Floats
+from thetahat.graph import INFINITY, Node, exp, where
+from thetahat.inference.censoring import Censoring
+from thetahat.inference.estimands import Target
+from thetahat.inference.outcomes import COARSE, outcomes
+from thetahat.inference.products import matrix_sum, vector_sum
+from thetahat.inference.profile import Probe, Profile
+from thetahat.inference.surface import Surface
+from thetahat.kernels.arrays import array_function
+from thetahat.objective import Objective
+from thetahat.solve.newton import restricted
+from thetahat.symbolic.calculus import derivative
+from thetahat.symbolic.expansion import expansion_of
+from thetahat.symbolic.likelihood import FROM, TO
+from thetahat.symbolic.unknowns import RESPONSE
+
+_NEAR_ZERO = 0.03  # closer to the estimate, log(u/r)/r is rounding over rounding
+
+
+class InapplicableError(Exception):
+    """The profile leaves the region in which the likelihood is regular."""
+
+
+def needs_outcomes(objective: Objective) -> bool:
+    """Where a density has a trough, a value in it races to follow its quantile and drowns out the other rows."""
+    law, model = objective.layout.unknowns.law, objective.model
+    # An own density may have one too. With covariates, its quantiles would take too long to find.
+    may_dip = law.components or law.range != law.support or (model.family.own and not model.covariates)
+    censored = objective.likelihood.observation.censored
+    return model.family.support.discrete or censored or bool(may_dip and not _support_moves(objective))
+
+
+def _support_moves(objective: Objective) -> bool:
+    layout = objective.layout
+    return bool((layout.coordinates_under(layout.unknowns.law.support) & layout.free).any())
+
+
+def cells_needed(objective: Objective) -> float:
+    """About how many numbers a Tangent keeps; infinite if there is none."""
+    layout, likelihood = objective.layout, objective.likelihood
+    if not objective.in_memory or likelihood.kinks or likelihood.observation.interval:
+        return math.inf
+    if needs_outcomes(objective) and _support_moves(objective):  # some outcomes would be impossible along the profile
+        return math.inf
+    family, count = objective.model.family, len(layout.predictors)
+    levels = count + 1 if layout.unknowns.probabilities else 2 if family.support.high == 1 else 12
+    return objective.rows.size * count * (levels if needs_outcomes(objective) else 1) + layout.size**2
+
+
+class Tangent:
+    """φ(θ) is a sum over rows, and perhaps over each row's outcomes, of `directions` times `graph`."""
+
+    def __init__(self, surface: Surface) -> None:
+        self.surface, objective, point = surface, surface.objective, surface.peak.point
+        fixed = {**objective.rows.columns, **objective.constants}
+        if needs_outcomes(objective):
+            # The errors of a few censoring limits for each row average out over many rows.
+            rule = COARSE._replace(limits=int(np.clip(1000 / surface.space.size, 1, COARSE.limits)))
+            possible = outcomes(objective, point, rule, Censoring(objective.rows))
+            scores = possible.evaluate(objective.expansion.gradient, point)
+            graph, fixed = objective.value, fixed | possible.columns
+            self._directions = possible.chances * (scores - (possible.chances * scores).sum(axis=1, keepdims=True))
+        else:
+            graph = derivative(objective.value, RESPONSE)
+            slopes = objective.rowwise(_quantile_slopes(objective), point)
+            self._directions = np.nan_to_num(slopes, posinf=0, neginf=0)[:, None, :]
+        self._counted = self._directions.any(axis=0)
+        outputs = expansion_of(graph, objective.layout.unknowns.variables).outputs(1)
+        with np.errstate(all="ignore"):
+            self._function = array_function(outputs, frozenset(fixed)).given(fixed)
+        self._at_peak, jacobian = self._phi(point)
+        information = np.linalg.slogdet(-restricted(surface.peak.sums.hessian, surface.space.free))
+        self._sign, size = np.linalg.slogdet(jacobian)
+        self._log_factor = information.logabsdet / 2 - size
+
+    def _phi(self, point: Floats) -> tuple[Floats, Floats]:
+        """φ and its Jacobian, in the free coordinates."""
+        objective, free = self.surface.objective, self.surface.space.free
+        with np.errstate(all="ignore"):
+            outputs = [np.where(self._counted, output, 0) for output in self._function(objective.inputs(point))]
+            entries = np.einsum("akn,bkn->abn", self._directions, outputs)
+            return vector_sum(objective, entries[:, 0])[free], restricted(matrix_sum(objective, entries[:, 1:]), free)
+
+    def adjustment(self, target: Target, probe: Probe) -> float:
+        """r* - r. Bordering by the target's gradient takes determinants across the nuisance directions."""
+        surface, spot, free = self.surface, probe.spot, self.surface.space.free
+        own = target.coordinates if target.is_linear and target.coordinates.sum() == 1 else np.False_
+        if not spot.smooth or (surface.dormant(spot) & ~own).any() or not 0 < abs(probe.root) < math.inf:
+            raise InapplicableError
+        phi, jacobian = self._phi(spot.point)
+        _, gradient, hessian = target(spot.point)
+        with np.errstate(all="ignore"):
+            slopes, information = gradient[free], -restricted(spot.sums.hessian + probe.force * hessian, free)
+            moved = np.linalg.slogdet(_bordered(jacobian, phi - self._at_peak, slopes))
+            nuisance = np.linalg.slogdet(_bordered(information, slopes, slopes))
+        log_ratio = self._log_factor + moved.logabsdet - nuisance.logabsdet / 2 - math.log(abs(probe.root))
+        if -moved.sign * self._sign * probe.root <= 0 or nuisance.sign >= 0 or not math.isfinite(log_ratio):
+            raise InapplicableError
+        return float(log_ratio / probe.root)
+
+
+def _bordered(matrix: Floats, column: Floats, row: Floats) -> Floats:
+    return np.block([[matrix, column[:, None]], [row, 0]])
+
+
+def _quantile_slopes(objective: Objective) -> list[Node]:
+    """How the response moves with each predictor while its distribution function stays put."""
+    unknowns, seen = objective.layout.unknowns, objective.likelihood.observation
+    law = unknowns.law
+    below, above = law.tails(RESPONSE)
+    if seen.truncated:
+        low, high = FROM if seen.truncated_from else -INFINITY, TO if seen.truncated_to else INFINITY
+        whole = law.between(low, high)
+        below, above = law.between(low, RESPONSE) - whole, law.between(RESPONSE, high) - whole
+    tail = where(below < above, below, above)
+    per_density = where(below < above, -1, 1) * exp(tail - objective.value)
+    return [per_density * derivative(tail, variable) for variable in unknowns.variables]
+
+
+class ModifiedRoot:
+    def __init__(self, tangent: Tangent, profile: Profile) -> None:
+        self.tangent, self.profile = tangent, profile
+
+    def _adjustment(self, probe: Probe) -> float:
+        if abs(probe.root) < _NEAR_ZERO:
+            probe = self.profile.at_root(math.copysign(2 * _NEAR_ZERO, probe.root), _NEAR_ZERO)
+        return self.tangent.adjustment(self.profile.target, probe)
+
+    def value_at(self, modified: float) -> float:
+        """The target's value where r* is as given, by the secant method in r."""
+        root, tolerance = modified, 0.3 * abs(modified)
+        previous: tuple[float, float] | None = None
+        for _ in range(25):
+            probe = self.profile.at_root(root, tolerance)
+            adjustment = self._adjustment(probe)
+            shortfall = modified - probe.root - adjustment
+            if probe.is_limit and shortfall * root > 0:
+                return probe.value
+            slope = 1.0
+            if previous is not None and abs(probe.root - previous[0]) > 1e-7:
+                slope += (adjustment - previous[1]) / (probe.root - previous[0])
+            if slope < 0.2:  # r* has all but stopped rising, which is no longer a correction to r
+                raise InapplicableError
+            root, previous = probe.root + shortfall / slope, (probe.root, adjustment)
+            if abs(shortfall) < 2e-4 and not probe.is_limit:
+                return probe.value_at(root)
+            tolerance = 0.2 * abs(root - probe.root)
+        raise InapplicableError
+
+    def at_value(self, value: float) -> float:
+        probe = self.profile.at_value(value)
+        if math.isinf(probe.root):
+            return probe.root
+        # The probe's root has been carried the last short way to the value; its adjustment needs the root it had.
+        drop = max(0, self.profile.surface.peak.sums.value - probe.spot.sums.value)
+        try:
+            return probe.root + self._adjustment(replace(probe, root=math.copysign(math.sqrt(2 * drop), probe.root)))
+        except InapplicableError:  # far beyond the interval's end, whose adjustment is then the best there is
+            return probe.root + self._adjustment(self.profile.at_root(math.copysign(2, probe.root), 0.5))
