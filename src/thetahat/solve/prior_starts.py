@@ -7,6 +7,7 @@ import numpy as np
 
 from thetahat.arrays import Floats
 from thetahat.objective import Objective
+from thetahat.objective.delegation import beside_the_rows
 from thetahat.objective.prior import LogPrior
 from thetahat.objective.working_set import MODEST
 from thetahat.solve.peak import climb
@@ -16,6 +17,7 @@ from thetahat.solve.starts import starting_points
 FAINT = 1e-4  # the power of the prior under which the data have their own way
 
 
+@beside_the_rows
 def posterior_starts(
     objective: Objective, start: Mapping[str, float], rng: np.random.Generator, thorough: bool
 ) -> list[Floats]:
@@ -48,9 +50,10 @@ def _favoured(prior: LogPrior, point: Floats) -> Floats:
 
 def inside(prior: LogPrior, point: Floats) -> Floats:
     """On a wall, or a little way in from an end where the density vanishes."""
-    layout, point = prior.layout, point.copy()
-    if prior.corners is not None:
-        point = point.clip(prior.corners.low, prior.corners.high)
+    layout = prior.layout
+    if not any(term.density.ends(layout.constants) for term in prior.terms):
+        return point
+    point = point.copy() if prior.corners is None else point.clip(prior.corners.low, prior.corners.high)
     for term in prior.terms:
         ends, at = term.density.ends(layout.constants), term.coordinates
         half = (ends[-1].place - ends[0].place) / 2 if len(ends) == 2 else np.inf

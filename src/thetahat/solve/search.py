@@ -68,14 +68,17 @@ def search(
     """`admissible` rules out peaks where a user's density is no density."""
     proof = global_argument(objective.model, objective.likelihood.observation)
     rng = np.random.default_rng(seed)
-    if objective.prior is not None:  # against a sample, the prior would weigh too much
-        starts = posterior_starts(objective, start, rng, thorough=proof is None)
-        peaks, agreed = _through(objective, objective, starts, proof is not None, admissible)
+    if objective.prior is not None:
+        if (sample := objective.stand_in()) is not objective:  # against which the whole prior would weigh too much
+            sample = replace(sample, prior_weight=objective.prior_weight * sample.rows.size / objective.rows.size)
+        starts = posterior_starts(sample, start, rng, thorough=proof is None)
+        peaks, agreed = _through(objective, sample, starts, proof is not None, admissible)
         return Search(peaks, starts, agreed, proof)
     failed = None
     # A start that suits a sample may leave other rows outside the support. Then all the rows choose the starts.
     for sample in dict.fromkeys([objective if objective.layout.unknowns.edges else first_sample(objective), objective]):
-        starts = starting_points(sample.stand_in(failed), start, rng, thorough=proof is None)
+        sample = sample.stand_in(failed)
+        starts = starting_points(sample, start, rng, thorough=proof is None)
         if proof is not None and admissible is None and sample is not objective and is_smooth(objective) and starts:
             peak = ascend(objective, approached(objective, sample, starts[0]))
             if peak.ascent.level:
@@ -105,7 +108,9 @@ def _through(
     while sample is not whole:
         finalists = _finalists(climbs)
         peak, start = finalists[0]
-        if len(finalists) == 1 and peak.ascent.level and not peak.ends and is_smooth(whole):
+        if peak.contact:  # refused now, since Newton's method would take hundreds of passes to jam there
+            whole.require_rows("A sample's maximum is against an edge of the support or of a range. To find the data's")
+        if len(finalists) == 1 and peak.ascent.level and not peak.ends and is_smooth(whole) and whole.prior is None:
             sample, points = whole, [approached(whole, sample, carried_over(peak, start))]
         else:
             sample, points = next_sample(whole, sample), [carried_over(*finalist) for finalist in finalists]
