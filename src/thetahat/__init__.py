@@ -11,8 +11,15 @@ from typing import TYPE_CHECKING, Any
 from thetahat.errors import ConvergenceError, DataError, ModelError, NoMaximumError, NotIdentifiedError, ThetahatError
 
 if TYPE_CHECKING:
+    from thetahat.api.comparing import Comparison, compare
     from thetahat.api.fitting import fit
+    from thetahat.api.groups import Groups, fit_groups
+    from thetahat.api.inferring import Estimate
+    from thetahat.api.loading import load
+    from thetahat.api.pathing import path
+    from thetahat.api.paths import Path
     from thetahat.api.result import Fit
+    from thetahat.api.testing import lr_test
     from thetahat.certify import Certificate
     from thetahat.data import read
     from thetahat.derivation import Derivation, derive
@@ -20,25 +27,43 @@ if TYPE_CHECKING:
 # Imported when first used, so that `thetahat --help` waits for neither SymPy nor pandas.
 _HOMES = {
     "Certificate": "certify",
+    "Comparison": "api.comparing",
     "Derivation": "derivation",
+    "Estimate": "api.inferring",
     "Fit": "api.result",
+    "Groups": "api.groups",
+    "Path": "api.paths",
+    "compare": "api.comparing",
     "derive": "derivation",
     "fit": "api.fitting",
+    "fit_groups": "api.groups",
+    "load": "api.loading",
+    "lr_test": "api.testing",
+    "path": "api.pathing",
     "read": "data",
 }
 
 __all__ = [
     "Certificate",
+    "Comparison",
     "ConvergenceError",
     "DataError",
     "Derivation",
+    "Estimate",
     "Fit",
+    "Groups",
     "ModelError",
     "NoMaximumError",
     "NotIdentifiedError",
+    "Path",
     "ThetahatError",
+    "compare",
     "derive",
     "fit",
+    "fit_groups",
+    "load",
+    "lr_test",
+    "path",
     "read",
 ]
 

@@ -67,7 +67,9 @@ def sample_for(family, size=45):
 
 
 def model_of(family):
-    formula = f"; {family.regression} ~ x" if family.regression in family.keywords and family.support.low.is_number else ""
+    formula = (
+        f"; {family.regression} ~ x" if family.regression in family.keywords and family.support.low.is_number else ""
+    )
     return f"y ~ {family.name}({', '.join(family.keywords)}){formula}"
 
 

@@ -1,7 +1,7 @@
 """What the user asked for, checked, and resolved against a table."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
@@ -26,9 +26,10 @@ class Request:
     firth: bool = False
     seed: int = 0
 
-    def table(self, data: object) -> Table:
+    def table(self, data: object, also: Collection[str] = ()) -> Table:
         parsed = outline(self.text, self.family)
-        return as_table(data, response=parsed.response.text, mentioned=parsed.mentioned | self.scheme.mentioned())
+        mentioned = {*parsed.mentioned, *self.scheme.mentioned(), *also}
+        return as_table(data, response=parsed.response.text, mentioned=mentioned)
 
     def resolved(
         self, columns: tuple[str, ...], from_file: bool, taken: tuple[str, ...] = ()

@@ -24,6 +24,8 @@ from thetahat.solve.starts import starting_points
 from thetahat.solve.symmetry import canonical
 from thetahat.symbolic.unknowns import RESPONSE
 
+REGULAR = "The score is zero and the curvature negative"
+
 
 class ImpossibleRowsError(DataError):
     """No parameters were found under which these rows can occur. The caller knows where the rows came from."""
@@ -76,6 +78,8 @@ def certified(
         normalisation.check(peak.point if peak.ascent.outcome == "converged" else found.starts[0])
     if perfect := point_mass(objective, peak.point, suspected=peak.ascent.outcome != "converged"):
         return perfect
+    if peak.ascent.outcome == "escaped" and list(objective.layout.bounded) == [True] and not objective.model.priors:
+        return _unbounded_at_an_end(objective, peak, upper=bool(peak.point[0] > found.starts[0][0]))
     examine = examined if objective.corners is None else examined_at_corners
     peak = examine(objective, peak, found.starts[0], proved=found.proof is not None)
     if normalisation is not None and found.peaks[0].ascent.outcome != "converged":
@@ -85,6 +89,13 @@ def certified(
     if collapse is not None:
         certificate = replace(certificate, reason=certificate.reason + corner_left_aside(objective))
     return solution_at(objective, peak, certificate)
+
+
+def _unbounded_at_an_end(objective: Objective, peak: Peak, upper: bool) -> Solution:
+    """A lone parameter, as for an Exponential whose values are all 0."""
+    at_end = Peak(replace(peak.ascent, value=np.inf), np.zeros(1, dtype=bool), {0: upper})
+    reason = f"{_boundary(objective, at_end)} The likelihood grows without bound toward it."
+    return solution_at(objective, at_end, Certificate("boundary", reason))
 
 
 def _in_canonical_form(objective: Objective, peak: Peak) -> Peak:
@@ -143,11 +154,15 @@ def certificate_of(objective: Objective, peak: Peak, found: Search) -> Certifica
             standing += " From another start it rose higher without reaching a peak."
     if peak.ends or peak.contact == "wall" or walls_reached(objective, peak):
         return Certificate("boundary", f"{_boundary(objective, peak)} {standing}{flat}")
-    shape = "The maximum is at a kink" if peak.contact else "The score is zero and the curvature negative"
+    shape = "The maximum is at a kink" if peak.contact else REGULAR
     shape = conditions_met(objective, peak) or shape
     if found.proof is not None:
-        return Certificate("global", f"{shape}, and this is the highest point, because {found.proof}.{flat}")
+        return highest(shape, found.proof, flat)
     return Certificate("local", f"{shape}. {standing}{flat}")
+
+
+def highest(shape: str, proof: str, remark: str = "") -> Certificate:
+    return Certificate("global", f"{shape}, and this is the highest point, because {proof}.{remark}")
 
 
 def _boundary(objective: Objective, peak: Peak) -> str:
@@ -162,7 +177,9 @@ def _boundary(objective: Objective, peak: Peak) -> str:
     if peak.contact == "wall":
         touching = listing(layout.coordinates[k] for k in peak.touching)
         places.append(f"the furthest that {touching} can go before a row becomes impossible or leaves its range")
-    return f"The maximum is at {', and at '.join(places)}."
+    together = [layout.coordinates[k] for k in peak.ends if peak.free[k]]
+    ratio = " They get there together, so another form of the family may say more." if together else ""
+    return f"The maximum is at {', and at '.join(places)}.{ratio}"
 
 
 def _firth_solution(objective: Objective, start: Mapping[str, float], seed: int) -> Solution:

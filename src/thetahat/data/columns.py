@@ -62,4 +62,5 @@ def sorted_factor(codes: Integers, labels: Sequence[Level | None]) -> Factor:
 def factor_of_numbers(values: Numbers) -> Factor:
     """Each distinct number as a level."""
     codes, distinct = pd.factorize(values.astype(values.dtype.newbyteorder("="), copy=False), sort=True)
-    return Factor(codes, tuple(as_level(value) for value in np.asarray(distinct)))
+    distinct = np.asarray(distinct)
+    return Factor(codes, tuple(map(as_level, distinct) if distinct.dtype.kind == "f" else distinct.tolist()))

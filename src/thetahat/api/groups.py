@@ -1,0 +1,186 @@
+"""`fit_groups`: one model, fitted to each group of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from thetahat.api.fitting import fit_table
+from thetahat.api.request import Request, request
+from thetahat.api.result import Fit
+from thetahat.arrays import Integers
+from thetahat.certify.together import Answers, solve_together, suits_batches
+from thetahat.design.grouping import Grouping
+from thetahat.design.selection import Selection
+from thetahat.errors import DataError, ModelError, ThetahatError
+from thetahat.kernels.threads import quiet_blas
+from thetahat.language import Model
+from thetahat.language.columns import Header, column_quantity
+from thetahat.objective import Objective
+from thetahat.objective.prepare import covariate_columns, prepare, require_rows, usable_rows
+from thetahat.objective.response import response_column
+from thetahat.objective.scheme import Resolved
+from thetahat.present.groups import groups_html, groups_text
+from thetahat.progress import task
+from thetahat.solve.positions import check_start
+
+_COLUMNS = ("parameter", "estimate", "se", "status", "reason")
+_FEWEST_TOGETHER = 8
+
+
+def fit_groups(model: str, data: object, by: str | Sequence[str], **options: Any) -> Groups:
+    """Fits the model to each group of rows, with the answer and the verdict that `fit` gives that group alone.
+
+    A group that has no answer gets a status and a reason, and the others go on.
+
+    Args:
+        model, data: As for `fit`.
+        by: The column, or columns, whose labels make the groups.
+        options: Any of `fit`'s.
+
+    Raises:
+        ModelError, DataError: The input is wrong as a whole, or for every group.
+    """
+    asked, names = request(model, **options), [by] if isinstance(by, str) else by
+    if not isinstance(names, list | tuple) or not names or not all(isinstance(name, str) for name in names):
+        raise ModelError('`by` takes the name of a column or a list of names, as in by="site".')
+    table = asked.table(data, also=names)
+    header = Header(table.names, table.from_file)
+    columns = tuple(dict.fromkeys(column for name in names for column in column_quantity(name, header).columns()))
+    grouping = Grouping(table, columns)
+    if not len(grouping):
+        raise DataError(f"There are no groups to fit: no row has a label in {' and '.join(columns)}.")
+    groups = Groups(asked, grouping, columns, single=isinstance(by, str))
+    if not groups and all(isinstance(error, ModelError | DataError) for error in groups.errors.values()):
+        raise next(iter(groups.errors.values()))
+    return groups
+
+
+class Groups(Mapping[Any, Fit]):
+    """The result of `fit_groups`: the Fit of each group that has an answer, by its label or tuple of labels.
+
+    `errors` holds the error of each other group, which indexing by that group raises.
+    `dropped` is the number of rows that are in no group, for a missing label.
+    """
+
+    def __init__(self, asked: Request, grouping: Grouping, by: tuple[str, ...], single: bool) -> None:
+        self.by, self.dropped = by, grouping.unlabelled
+        self._asked, self._grouping = asked, grouping
+        self._model, scheme = asked.resolved(grouping.table.names, grouping.table.from_file, by)
+        # A cell that cannot be read is the whole table's fault, and not its group's.
+        response_column(self._model, grouping.table)
+        list(covariate_columns(self._model, grouping.table))
+
+        keys: list[Any] = grouping.labels[0] if single else list(zip(*grouping.labels, strict=True))
+        self._positions = {key: position for position, key in enumerate(keys)}
+        self._answers: list[Answers] = []
+        self.errors: dict[Any, ThetahatError] = {}
+        if len(grouping) >= _FEWEST_TOGETHER and not asked.firth and suits_batches(self._model):
+            with quiet_blas(len(grouping.table)):
+                self._answers += _together(asked, self._model, scheme, grouping)
+        left = np.ones(len(grouping), dtype=bool)
+        for answers in self._answers:
+            left[answers.groups] = False
+        with task("Fitting groups", int(left.sum())) as advance:
+            for position in np.flatnonzero(left).tolist():
+                try:
+                    self._answers.append(_answer(position, self._alone(position)))
+                except ThetahatError as error:
+                    self.errors[keys[position]] = error.with_traceback(None)
+                advance(1)
+
+    def _alone(self, position: int) -> Fit:
+        return fit_table(self._asked, self._grouping.rows(np.array([position]))[0], self.by)
+
+    def __getitem__(self, key: Any) -> Fit:
+        """Made afresh, so that thousands of groups hold only their estimates."""
+        if key in self.errors:
+            raise self.errors[key]
+        return self._alone(self._positions[key])
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._positions and key not in self.errors
+
+    def __iter__(self) -> Iterator[Any]:
+        return (key for key in self._positions if key not in self.errors)
+
+    def __len__(self) -> int:
+        return len(self._positions) - len(self.errors)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each group and parameter. A group with no answer has NaN, and its error's name as its status."""
+        answered = [answers for answers in self._answers if len(answers.groups)]
+        names = min((answers.names for answers in answered), key=len, default=[*self._model.parameters] or [""])
+        blank = np.full((1, len(names)), np.nan)
+        parts = answered + [
+            Answers(np.array([self._positions[key]]), names, blank, blank, type(error).__name__, str(error))
+            for key, error in self.errors.items()
+        ]
+        positions = np.concatenate([np.repeat(part.groups, len(part.names)) for part in parts])
+        order, counts = np.argsort(positions, kind="stable"), [part.estimates.size for part in parts]
+        values = [
+            np.concatenate([np.tile(np.array(part.names, dtype=object), len(part.groups)) for part in parts]),
+            np.concatenate([part.estimates.ravel() for part in parts]),
+            np.concatenate([part.errors.ravel() for part in parts]),
+            np.repeat(np.array([part.status for part in parts], dtype=object), counts),
+            np.repeat(np.array([part.reason for part in parts], dtype=object), counts),
+        ]
+        labels = {
+            f"{name}_group" if name in _COLUMNS else name: pd.Index(levels).take(positions[order])
+            for name, levels in zip(self.by, self._grouping.labels, strict=True)
+        }
+        return pd.DataFrame(labels | {name: column[order] for name, column in zip(_COLUMNS, values, strict=True)})
+
+    def summary(self) -> str:
+        """The table of all groups, and why some have no answer."""
+        return groups_text(self._model.statements, self.to_frame(), self.dropped, most=None)
+
+    def __repr__(self) -> str:
+        return groups_text(self._model.statements, self.to_frame(), self.dropped, most=12)
+
+    def _repr_html_(self) -> str:
+        return groups_html(repr(self))
+
+
+def _answer(position: int, fit: Fit) -> Answers:
+    """With nothing to estimate, a group still has a row for its status."""
+    estimates, errors = (np.array([list(values) or [np.nan]]) for values in (fit.params, fit.se))
+    names, verdict = list(fit.params.index) or [""], fit.certificate
+    return Answers(np.array([position]), names, estimates, errors, verdict.status, verdict.reason)
+
+
+def _together(asked: Request, model: Model, scheme: Resolved, grouping: Grouping) -> list[Answers]:
+    def objective_of(groups: Integers) -> tuple[Objective, Integers]:
+        table, edges = grouping.rows(groups)
+        usable = usable_rows(model, table, scheme)
+        require_rows(usable)
+        objective = prepare(model, usable.table, scheme, asked.fixed)
+        check_start(objective.layout, asked.start)
+        kept = usable.table
+        return objective, np.searchsorted(kept.rows, edges) if kept is not table and isinstance(
+            kept, Selection
+        ) else edges
+
+    def acceptable(groups: Integers) -> Integers:
+        """Halving finds the groups whose rows are refused."""
+        try:
+            objective_of(groups)
+        except DataError:
+            return np.concatenate([*map(acceptable, np.array_split(groups, 2))]) if len(groups) > 1 else groups[:0]
+        except ThetahatError:
+            pass  # such as too few rows, which is no harm to the others
+        return groups
+
+    groups = np.arange(len(grouping))
+    try:
+        try:
+            objective, edges = objective_of(groups)
+        except DataError:
+            objective, edges = objective_of(groups := acceptable(groups))
+    except ThetahatError:
+        return []  # each group's own fit will say what is wrong
+    return [replace(answers, groups=groups[answers.groups]) for answers in solve_together(objective, edges)]
