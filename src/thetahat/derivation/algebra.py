@@ -104,7 +104,8 @@ class Algebra:
         return set(map(Total, cases)) == set(self._counts)
 
     def turned(self, product: Expr) -> Expr:
-        coefficient, factors, doubtful = sympy.S.One, [], []
+        coefficient, factors = sympy.S.One, []
+        doubtful: list[Expr] = []
         for factor in Mul.make_args(product):
             base, exponent = factor.as_base_exp()
             if factor.is_Number:

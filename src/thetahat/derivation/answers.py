@@ -1,5 +1,6 @@
 """Marking an answer: is it the estimator, and if not, where does it differ and what was the slip?"""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,10 +9,10 @@ import sympy
 from sympy import Expr, Symbol
 
 from thetahat.derivation.nodes import Datum, Indicator, Largest, Median, Smallest, Total, by_row
-from thetahat.derivation.problem import Problem, written_out
+from thetahat.derivation.problem import Block, Problem, written_out
 from thetahat.derivation.rules.objective import hat
 from thetahat.derivation.sheet import Sheet
-from thetahat.derivation.trials import trials
+from thetahat.derivation.trials import is_distribution, trials
 from thetahat.derivation.world import World
 from thetahat.derivation.writing.notation import show
 from thetahat.errors import ModelError
@@ -21,6 +22,7 @@ from thetahat.language.spelling import suggestion
 from thetahat.language.syntax import Tree, parse_expression
 
 _SIZES = (3, 4, 5, 6) * 5 + (9, 16, 31, 64)
+_OTHER = 0.5  # the code of the levels that an answer does not name
 
 
 @dataclass(frozen=True)
@@ -98,27 +100,37 @@ def check(sheet: Sheet, name: str, answer: str) -> Verdict:
         formula = formula.xreplace(
             dict.fromkeys(formula.atoms(Datum), Indicator(sympy.Eq(problem.response, labels[level])))
         )
-    worlds = _level_samples(problem, labels) if level else _samples(problem)
+    worlds = _level_samples(problem, labels) if level else _samples(problem, parameter.symbol)
     worlds = [world for world in worlds if np.isfinite(world(formula)).all()]
     if all(_same(given, formula, world) for world in worlds):
         return Verdict(True, f"Correct: {answer} is the estimator of {name}.")
+    if stem in sheet.flat:
+        low, high = sheet.flat[stem]
+        if all(world(low) - 1e-12 <= world(given) <= world(high) + 1e-12 for world in worlds):
+            return Verdict(True, f"Correct: the likelihood has a flat top, and {answer} always lies on it.")
 
-    slip = next(
-        (words for words, form in _slips(sheet, stem, formula) if all(_same(given, form, w) for w in worlds)), None
-    )
-    witness = next(world for world in [*_rounded(problem, worlds), *worlds] if not _same(given, formula, world))
-    columns = {
-        problem.aliases.get(d, d.stem): witness(d).ravel().tolist() for d in (problem.response, *problem.sources)
-    }
-    spelling = {code: label for label, code in labels.items()}
-    shown = [
-        f"{column} = ({', '.join(spelling.get(v, f'{v:.6g}') for v in values)})" for column, values in columns.items()
-    ]
-    shown += [f"{symbol.name} = {witness(symbol):.6g}" for symbol in problem.known]
-    shown += [f"{problem.width} = {witness(problem.width):g} columns" for _ in problem.blocks]
+    slips = (words for words, form in _slips(sheet, stem, formula) if all(_same(given, form, w) for w in worlds))
+    wrong = [world for world in [*_rounded(problem, worlds), *worlds] if not _same(given, formula, world)]
+    witness = next((world for world in wrong if np.isfinite(world(given - formula)).all()), wrong[0])
+    sample, described = _describe(problem, witness, labels)
     yours, right = (float(np.squeeze(witness(expression))) for expression in (given, formula))
-    message = f"Not the estimator of {name}. For {', '.join(shown)}, {answer} is {yours:.6g}, but the estimate is {right:.6g}."
-    return Verdict(False, f"{message} {slip}" if slip else message, columns, slip)
+    slip = next(slips, None)
+    message = f"Not the estimator of {name}. For {described}, {answer} is {yours:.6g}, but the estimate is {right:.6g}."
+    return Verdict(False, f"{message} {slip}" if slip else message, sample, slip)
+
+
+def _describe(problem: Problem, world: World, labels: dict[str, float]) -> tuple[dict[str, list[float]], str]:
+    """The sample, as columns and in words."""
+    columns = {problem.aliases.get(d, d.stem): world(d).ravel().tolist() for d in (problem.response, *problem.sources)}
+    columns |= {f"{block.name}_hat": world(_fitted(block)).ravel().tolist() for block in problem.blocks}
+    spelling = {_OTHER: "other"} | {code: label for label, code in labels.items()} if labels else {}
+    parts = [f"{name} = ({', '.join(spelling.get(v, f'{v:.6g}') for v in values)})" for name, values in columns.items()]
+    constants = [*problem.known, *(problem.width for _ in problem.blocks)]
+    return columns, ", ".join([*parts, *(f"{symbol.name} = {world(symbol):.6g}" for symbol in constants)])
+
+
+def _fitted(block: Block) -> Expr:
+    return block.linear.xreplace({block.coefficients: hat(block.coefficients)})
 
 
 def _names(sheet: Sheet, asked: str) -> dict[str, Expr]:
@@ -126,8 +138,7 @@ def _names(sheet: Sheet, asked: str) -> dict[str, Expr]:
     problem = sheet.problem
     names: dict[str, Expr] = {"n": problem.size, problem.size.name: problem.size}
     for block in problem.blocks:
-        fitted = block.linear.xreplace({block.coefficients: hat(block.coefficients)})
-        names |= {problem.width.name: problem.width, block.name: fitted, f"{block.name}_hat": fitted}
+        names |= {problem.width.name: problem.width, **dict.fromkeys((block.name, f"{block.name}_hat"), _fitted(block))}
     for symbol in problem.parameters:
         if symbol.name in sheet.estimates and symbol.name != asked:
             names |= dict.fromkeys((f"{symbol.name}_hat", symbol.name), hat(symbol))
@@ -135,26 +146,32 @@ def _names(sheet: Sheet, asked: str) -> dict[str, Expr]:
     return names | dict(problem.model.known)
 
 
-def _samples(problem: Problem) -> list[World]:
-    return trials(problem, seed=3, sizes=tuple(size + 2 * len(problem.blocks) for size in _SIZES))
+def _samples(problem: Problem, symbol: Symbol) -> list[World]:
+    """Some come from an end of the parameter's range, where a formula that ignores the range is likely to leave it."""
+    worlds = trials(problem, seed=3, sizes=tuple(size + 2 * len(problem.blocks) for size in _SIZES))
+    generator, bounds = np.random.default_rng(3), problem.ranges[symbol]
+    for world in [world.where({symbol: end}) for world in worlds[:12] for end in (bounds.low, bounds.high)]:
+        if np.isfinite(world(symbol)) and is_distribution(problem, world):
+            response = problem.law.draw(world, generator, 1)[0]
+            worlds += [world.where({problem.response: response})] * (len(np.unique(response)) > 1)
+    return worlds
 
 
 def _level_samples(problem: Problem, labels: dict[str, float]) -> list[World]:
-    generator, codes = np.random.default_rng(3), [*labels.values(), 7, 8]
+    generator, codes = np.random.default_rng(3), [*labels.values(), _OTHER]
     samples = (generator.choice(codes, (size, 1)) for size in _SIZES)
     return [World({problem.size: float(len(sample)), problem.response: sample}, {}, len(sample)) for sample in samples]
 
 
 def _rounded(problem: Problem, worlds: list[World]) -> Iterator[World]:
     """With numbers that are easy to work by hand, where the model still allows them."""
-    if not problem.model.family.support.discrete or problem.sources:
-        for digits in (0, 1, 2):
-            for world in worlds[:8]:
-                symbols = (problem.response, *problem.sources, *problem.known)
-                neat = world.where({symbol: np.round(world(symbol), digits) + 0.0 for symbol in symbols})
-                possible = np.all(problem.law.covers(neat)) and np.isfinite(neat(problem.law.logdensity)).all()
-                if possible and len(np.unique(neat(problem.response))) == neat.rows:
-                    yield neat
+    symbols = (problem.response, *problem.sources, *problem.known)
+    for digits, world in itertools.product(range(0 if problem.categorical else 3), worlds[:8]):
+        neat = world.where({symbol: np.round(world(symbol), digits) + 0.0 for symbol in symbols})
+        possible = np.all(problem.law.covers(neat)) and np.isfinite(neat(problem.law.logdensity)).all()
+        distinct = len(np.unique(neat(problem.response))) == len(np.unique(world(problem.response)))
+        if possible and distinct and all(neat(symbol) != 0 for symbol in problem.known):
+            yield neat
 
 
 def _same(given: Expr, formula: Expr, world: World) -> bool:

@@ -111,7 +111,8 @@ def _regression(objective: Objective, curve: Curve | None) -> None:
     penalty = add_penalty(objective, block, form) if block and block.priors else None
     if penalty is None and any(block.priors for block in problem.blocks):
         sheet.notes.append(
-            "The steps stop here: the rules take one prior on one formula's coefficients, of the ridge or the lasso kind."
+            "The steps stop here: the rules take one prior on one formula's coefficients, of the ridge or "
+            "the lasso kind."
         )
         return
     sheet.heading, concave = "The estimate", False
@@ -123,7 +124,8 @@ def _regression(objective: Objective, curve: Curve | None) -> None:
             _after_least_squares(objective, linear, block)
             return
         sheet.notes.append(
-            f"{m(penalty.strength if penalty else 0)} depends on {each(problem.parameters)}, so there is no closed form "
+            f"{m(penalty.strength if penalty else 0)} depends on {each(problem.parameters)}, so there is no "
+            "closed form "
             "unless that is known. The two equations are solved in turn."
         )
     elif (penalty and penalty.kind == "lasso") or any(is_kinked(objective.row, s) for s in objective.row.free_symbols):

@@ -38,7 +38,8 @@ def evaluate(sheet: Sheet, data: object, fixed: Mapping[str, float]) -> "pd.Seri
     values |= _known(problem, fixed)
     for datum, source in problem.sources.items():
         values[datum] = np.asarray(source_values(source, table, {}, learning=True), float)[:, None]
-    world, results = World(values, problem.glossary, len(table)), {}
+    world = World(values, problem.glossary, len(table))
+    results: dict[str, float] = {}
     closed = [symbol for symbol in problem.parameters if symbol.name in sheet.estimates]
     _check_support(problem, table, world, closed)
     if (fit := sheet.least_squares) and problem.blocks:

@@ -65,18 +65,18 @@ class Law:
         logs = world.where({self.response: points})(self.logdensity) + np.log(widths) + np.zeros_like(points)
         return np.where(np.isfinite(logs), logs, -np.inf)
 
-    def draw(self, world: World, generator: np.random.Generator, samples: int) -> Value:
-        """Responses of shape (samples, rows, 1), stratified over the samples."""
+    def draw(self, world: World, generator: np.random.Generator, samples: int, batches: int = 1) -> Value:
+        """Responses of shape (samples, rows, 1). Each batch of samples is a Latin hypercube."""
         points, weights = (np.broadcast_to(a, (len(a), world.rows, 1)) for a in self.grid(world))
-        drawn = np.empty((samples, world.rows, 1))
+        drawn, strata = np.empty((samples, world.rows, 1)), samples // batches
         for row in range(world.rows):
             at, mass = points[:, row, 0], weights[:, row, 0] / weights[:, row, 0].sum()
-            levels = (np.arange(samples) + generator.random(samples)) / samples
+            levels = (np.arange(strata) + generator.random((batches, strata))) / strata
             if self.support.discrete:
                 values = at[np.searchsorted(np.cumsum(mass), levels).clip(max=len(at) - 1)]
             else:
                 values = np.interp(levels, np.cumsum(mass) - mass / 2, at)
-            drawn[:, row, 0] = generator.permutation(values)
+            drawn[:, row, 0] = generator.permuted(values, axis=1).ravel()
         return drawn
 
 

@@ -18,7 +18,8 @@ class Datum(Symbol):  # type: ignore[misc]
         return str(self.name.rpartition("_")[0])
 
     def _sympystr(self, printer: Any) -> str:
-        return self.stem
+        level = self.name.rpartition("_")[2][1:]  # a second index makes it the indicator of that level
+        return f"({self.stem} == {level})" if level.isalpha() else self.stem
 
 
 class Estimate(Symbol):  # type: ignore[misc]
@@ -34,7 +35,9 @@ class Node(Function):  # type: ignore[misc]
     spelling = ""  # as an answer to `check` would write it
 
     def _sympystr(self, printer: Any) -> str:
-        return f"{self.spelling or type(self).__name__}({printer.stringify(self.args, ', ')})"
+        from thetahat.derivation.writing.notation import show
+
+        return f"{self.spelling}({printer.stringify(self.args, ', ')})" if self.spelling else show(self).text
 
     def _latex(self, printer: Any, exp: str | None = None) -> str:
         from thetahat.derivation.writing.notation import show

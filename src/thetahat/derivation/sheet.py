@@ -71,6 +71,7 @@ class Sheet:
         self.penalty: Expr | None = None
         self.status: Status = "local"
         self.least_squares: LeastSquares | None = None
+        self.flat: dict[str, tuple[Expr, Expr]] = {}  # the interval of maxima, where an estimate is its midpoint
         self._statistics: dict[Expr, Symbol] = {}
 
     @cached_property

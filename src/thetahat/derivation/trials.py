@@ -16,6 +16,7 @@ from thetahat.families.ranges import POSITIVE, REAL
 
 COLUMNS = 3  # of every trial design matrix
 _ATTEMPTS = 400
+_TOLERANCE = 0.01  # on the total probability, whose quadrature is rough where a density jumps
 
 
 class NoTrialError(Exception):
@@ -46,15 +47,19 @@ def _settings(problem: Problem, generator: np.random.Generator, size: int) -> It
             values[symbol] = _draw(problem.ranges[symbol], generator, (size, 1) if isinstance(symbol, Datum) else ())
         world = World(values, problem.glossary, size)
         masses.append(_mass(problem, world))
-        if abs(masses[-1] - 1) < 0.01:
+        if abs(masses[-1] - 1) < _TOLERANCE:
             yield world
     seen = [mass for mass in masses if mass > 0]
-    if problem.model.family.own and seen and not any(abs(mass - 1) < 0.01 for mass in seen):
+    if problem.model.family.own and seen and not any(abs(mass - 1) < _TOLERANCE for mass in seen):
         verb = "sums" if problem.law.support.discrete else "integrates"
         raise ModelError(
             f"{problem.model.likelihood.text} {verb} to {np.median(seen):.4g} at a trial value of the parameters, "
             "and to 1 at none. Check its normalising constant and the ends of its support."
         )
+
+
+def is_distribution(problem: Problem, world: World) -> bool:
+    return abs(_mass(problem, world) - 1) < _TOLERANCE
 
 
 def _mass(problem: Problem, world: World) -> float:
@@ -115,7 +120,7 @@ def narrow_ranges(problem: Problem) -> None:
         problem.ranges[symbol] &= Range(low, high)
     for datum in signed:
         flips = (world.where({datum: world(datum) * np.array([[-1], [1], [1], [1]])}) for world in worlds[:8])
-        if not any(abs(_mass(problem, flipped) - 1) < 0.01 for flipped in flips):
+        if not any(is_distribution(problem, flipped) for flipped in flips):
             problem.ranges[datum] = POSITIVE
 
 

@@ -125,7 +125,8 @@ class World:
             return constant
         if isinstance(expression, sympy.Piecewise):
             pieces = [[self._value(part, seen) for part in pair] for pair in expression.args]
-            return reduce(lambda rest, pair: np.where(pair[1], pair[0], rest), reversed(pieces), np.nan)
+            otherwise: Value = np.nan
+            return reduce(lambda rest, pair: np.where(pair[1], pair[0], rest), reversed(pieces), otherwise)
         if isinstance(expression, nodes.OverLevels):
             return np.sum(self._value(expression.args[0], seen), axis=-1, keepdims=True)
         if isinstance(expression, sympy.MatrixBase):

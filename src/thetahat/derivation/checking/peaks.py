@@ -8,7 +8,7 @@ from scipy.special import gammainc
 from sympy import Expr, Symbol
 
 from thetahat.derivation.algebra import Algebra
-from thetahat.derivation.checking.claims import Claim, sign_of_ratio
+from thetahat.derivation.checking.claims import Claim, agree, sign_of_ratio
 from thetahat.derivation.checking.reference import SAMPLES, Quantity, scan, simulated
 from thetahat.derivation.problem import Problem
 from thetahat.derivation.world import Value, World
@@ -60,7 +60,7 @@ class Maximum(Claim):
     def holds(self, world: World) -> bool | None:
         there = world.at({symbol: formula for symbol, (_, formula) in self.estimates.items()})
         best = self.objective(there)
-        if not np.isfinite(best).all():
+        if not np.isfinite(best).all() or not all(agree(self.project(there)(s), there(s)) for s in self.estimates):
             return False
         generator = np.random.default_rng(0)
         reach = np.geomspace(1e-5, 10, 600)[:, None, None]
@@ -156,5 +156,5 @@ class GammaDistributed(Claim):
 
     def holds(self, world: World) -> bool:
         draws = simulated(self.problem, world)(self.variable * self.rate)
-        levels = np.sort(gammainc(world(self.shape), draws)[:, 0, 0])
+        levels = np.sort(gammainc(world(self.shape), draws[:, 0, 0]).ravel())
         return bool(np.abs(levels - np.linspace(0, 1, SAMPLES)).max() < 3 / np.sqrt(SAMPLES))

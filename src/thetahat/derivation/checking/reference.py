@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import TypeAlias
 
 import numpy as np
 import sympy
@@ -21,7 +22,7 @@ from thetahat.families import Range
 from thetahat.families.ranges import REAL
 
 SAMPLES = 40_000
-_STANDARD_ERRORS = 5
+_BATCHES = 40
 _QUADRATURE = 2e-4  # relative error, which kinks set
 ELL = Math("ℓ", r"\ell")
 
@@ -38,7 +39,7 @@ class Quantity:
         return replace(self, label=label)
 
 
-Side = Quantity | Expr
+Side: TypeAlias = Quantity | Expr
 
 
 def quantity(side: Side) -> Quantity:
@@ -48,7 +49,7 @@ def quantity(side: Side) -> Quantity:
     return Quantity(show(expression), lambda world: world(expression), expression)
 
 
-def call(letter: Math, arguments: Sequence[Expr]) -> Math:
+def call(letter: Math, arguments: Sequence[Math | Expr]) -> Math:
     return fill("@(@)", "@(@)", letter, listed(arguments))
 
 
@@ -140,7 +141,7 @@ def newton_step(base: Side, symbols: Sequence[Symbol], label: Math) -> Quantity:
 @lru_cache(maxsize=2)
 def simulated(problem: Problem, world: World) -> World:
     """The world with many samples in place of its one."""
-    return world.where({problem.response: problem.law.draw(world, np.random.default_rng(0), SAMPLES)})
+    return world.where({problem.response: problem.law.draw(world, np.random.default_rng(0), SAMPLES, _BATCHES)})
 
 
 def _integral(problem: Problem, world: World, integrand: Callable[[World], Value]) -> Value:
@@ -164,12 +165,12 @@ def expectation(problem: Problem, expression: Expr, label: Math | None = None) -
     def draws(world: World) -> Value:
         return simulated(problem, world)(expression) * 1.0
 
-    return Quantity(
-        label,
-        lambda world: draws(world).mean(axis=0),
-        error=lambda world: _STANDARD_ERRORS * draws(world).std(axis=0) / math.sqrt(SAMPLES),
-        simulated=True,
-    )
+    def error(world: World) -> Value:
+        """Six standard errors, and a little for the grid from which the samples are drawn."""
+        means = draws(world).reshape(_BATCHES, -1, *draws(world).shape[1:]).mean(axis=1)
+        return 6 * means.std(axis=0) / math.sqrt(_BATCHES) + 2e-3 * draws(world).std(axis=0)
+
+    return Quantity(label, lambda world: draws(world).mean(axis=0), error=error, simulated=True)
 
 
 def _row_slopes(problem: Problem, world: World, symbols: Sequence[Symbol], h: float) -> Value:

@@ -198,7 +198,8 @@ def _by_gamma_sum(objective: Objective, moments: Moments, symbol: Symbol) -> Mea
         why = "Cochran's theorem" if squares else "the exponential's lack of memory"
         unit = "degree of freedom" if squares else "row's worth"
         reason = (
-            f"The sum on the left has {m(problem.size)} independent terms of this kind. The last term takes up one {unit} "
+            f"The sum on the left has {m(problem.size)} independent terms of this kind. The last term takes "
+            f"up one {unit} "
             f"for each value fitted, and is independent of the first, by {why}."
         )
         steps.append((reason, [GammaDistributed(problem, total, shape, law.rate, squares)]))
@@ -239,7 +240,8 @@ def _by_gamma_sum(objective: Objective, moments: Moments, symbol: Symbol) -> Mea
         )
     else:
         reason = (
-            f"The estimate is a power of that sum, and a Gamma variable of shape {m(Symbol('a'))} and rate {m(Symbol('b'))} has "
+            f"The estimate is a power of that sum, and a Gamma variable of shape {m(Symbol('a'))} and rate "
+            f"{m(Symbol('b'))} has "
             f"{m(identity)}. Here {m(related('=', Symbol('r'), power))}."
         )
         if algebra.sign(power) == -1:

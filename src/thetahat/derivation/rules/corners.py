@@ -130,7 +130,8 @@ def wave(objective: Objective, symbol: Symbol) -> Shape | None:
         symbol,
         [
             (
-                f"Expand the cosine of a difference. A sum of a sine and a cosine of {m(symbol)} is one shifted cosine.",
+                f"Expand the cosine of a difference. A sum of a sine and a cosine of {m(symbol)} is one "
+                "shifted cosine.",
                 Equal(objective.quantity, height, varying=(symbol,)),
             )
         ],

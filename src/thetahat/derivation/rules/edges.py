@@ -11,7 +11,7 @@ from thetahat.derivation.algebra import Algebra
 from thetahat.derivation.checking.claims import Claim, Equal, Signed
 from thetahat.derivation.checking.peaks import Maximum
 from thetahat.derivation.checking.reference import scan
-from thetahat.derivation.nodes import Largest, Smallest, by_row
+from thetahat.derivation.nodes import Aggregate, Largest, Smallest, by_row
 from thetahat.derivation.problem import Problem
 from thetahat.derivation.rules.objective import Objective, hat
 from thetahat.derivation.rules.roots import roots
@@ -40,7 +40,7 @@ class Confined(Claim):
         return bool(np.all(inside == np.all(np.broadcast_arrays(*tests), axis=0)))
 
 
-def _extreme(algebra: Algebra, kind: type, row: Expr) -> Expr:
+def _extreme(algebra: Algebra, kind: type[Aggregate], row: Expr) -> Expr:
     """The largest or smallest over the rows, with shifts and scales brought outside."""
     shifts, varying = sympy.sift(sympy.Add.make_args(sympy.expand_mul(row)), lambda t: not by_row(t), binary=True)
     scales, inner = sympy.sift(sympy.Mul.make_args(sympy.Add(*varying)), lambda f: not by_row(f), binary=True)
@@ -54,7 +54,8 @@ def _extreme(algebra: Algebra, kind: type, row: Expr) -> Expr:
 def _bounds(objective: Objective, symbol: Symbol) -> tuple[Expr | None, Expr | None] | None:
     """The least and the greatest value of the parameter that keep all the rows in the support."""
     algebra, problem = objective.sheet.algebra, objective.sheet.problem
-    below, above = [], []
+    below: list[Expr] = []
+    above: list[Expr] = []
     for end, side in ((problem.law.support.low, 1), (problem.law.support.high, -1)):
         if end.has(symbol):
             found = roots(algebra, end - problem.response, symbol) if not end.has(sympy.Piecewise) else []
@@ -90,7 +91,7 @@ class Edge:
         least, greatest = self._within_range(self.least, 0), self._within_range(self.greatest, 1)
         slope, name = objective.slope(symbol), m(objective.name)
         if self.direction == 0:
-            value = (least + greatest) / 2
+            value, sheet.flat[symbol.name] = (least + greatest) / 2, (least, greatest)
             reason = f"{name} is flat, so every value between those bounds is a maximum. We take the midpoint."
             claim: Claim = Equal(slope, 0)
         else:

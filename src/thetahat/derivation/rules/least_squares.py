@@ -54,7 +54,8 @@ class NormalEquations:
         hessian = reference.hessian(objective.truth, [w], nabla(objective.letter, 2))
         others = [symbol for symbol in objective.remaining if symbol != w]
         closed = not self.problem.unfolded(self.ridge).has(*others)
-        unique = f"the columns of {m(block.design)} are linearly independent, which needs {m(related('≥', self.problem.size, self.problem.width))}"
+        enough = related("≥", self.problem.size, self.problem.width)
+        unique = f"the columns of {m(block.design)} are linearly independent, which needs {m(enough)}"
         if penalty:
             unique = "the columns without a prior are independent" if block.partly_penalised else ""
         reason = f"So {m(objective.letter)} is concave in {m(w)}, and the solution is its global maximum"

@@ -50,7 +50,7 @@ class Objective:
 
     def slope(self, symbol: Symbol, order: int = 1) -> Quantity:
         if len(self.remaining) == 1:
-            label = fill(f"@{'′″'[order - 1]}(@)", "@" + "'" * order + "(@)", self.name, symbol)
+            label = fill(f"@{'′″'[order - 1]}(@)", "@^{" + r"\prime" * order + "}(@)", self.name, symbol)
         else:
             label = partial(self.name, symbol, order)
         return reference.slope(self.quantity, symbol, label, self.sheet.problem.ranges[symbol], order)

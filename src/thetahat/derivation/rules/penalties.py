@@ -123,7 +123,8 @@ def state_soft_threshold(objective: Objective, block: Block, form: Squares, pena
     offset = entry - penalty.centre
     sheet.add(
         f"Take one coefficient that has the prior, and hold the others still. {m(residual)} is what they leave "
-        f"unexplained. The absolute value has no derivative at {m(related('=', entry, penalty.centre))}, where the slope jumps.",
+        f"unexplained. The absolute value has no derivative at {m(related('=', entry, penalty.centre))}, "
+        "where the slope jumps.",
         Equal(slope, size * form.scale * (pull - spread * offset - strength * sympy.sign(offset))),
         Define(residual, Add(form.target, -block.value, column * offset)),
         Define(pull, 2 * Total(form.weight * column * residual) / size),
@@ -131,7 +132,8 @@ def state_soft_threshold(objective: Objective, block: Block, form: Squares, pena
     )
     shrunk = penalty.centre + sympy.sign(pull) * sympy.Max(sympy.Abs(pull) - strength, 0) / spread
     sheet.add(
-        f"If {m(related('≤', sympy.Abs(pull), strength))}, the slope jumps across zero at the corner, and the best value "
+        f"If {m(related('≤', sympy.Abs(pull), strength))}, the slope jumps across zero at the corner, and the "
+        "best value "
         f"is exactly {m(penalty.centre)}. That is why the lasso drops terms, which a ridge never does. Each {m(pull)} "
         "depends on the other coefficients, so there is no closed form: coordinate descent repeats this update.",
         Maximum(height, {entry: (hat(entry), shrunk)}),

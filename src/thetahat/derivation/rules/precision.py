@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass
 
 import sympy
-from sympy import Expr, ImmutableMatrix, Matrix, Symbol
+from sympy import Add, Expr, ImmutableMatrix, Matrix, Symbol
 
 from thetahat.derivation.checking import reference
 from thetahat.derivation.checking.claims import Equal
@@ -13,7 +13,7 @@ from thetahat.derivation.rules.iteration import READABLE
 from thetahat.derivation.rules.moments import Moments
 from thetahat.derivation.rules.objective import Objective, hat
 from thetahat.derivation.rules.stationary import is_kinked
-from thetahat.derivation.sheet import Bias, Sheet
+from thetahat.derivation.sheet import Bias
 from thetahat.derivation.writing.notation import Math, fill, related
 from thetahat.derivation.writing.prose import each, m
 
@@ -111,46 +111,40 @@ def state_first_order_bias(
 ) -> None:
     sheet, algebra, symbols = objective.sheet, objective.sheet.algebra, information.symbols
     indices = range(len(symbols))
-    third = {}
+    third: dict[tuple[int, ...], Expr] = {}
     for triple in itertools.combinations_with_replacement(indices, 3):
-        third[triple] = _over_rows(objective, moments, objective.row.diff(*(symbols[k] for k in triple)))
-        if third[triple] is None:
+        mean = _over_rows(objective, moments, objective.row.diff(*(symbols[k] for k in triple)))
+        if mean is None:
             return
-    pulls = [
-        algebra.factored(
-            sum(
-                (-_differentiated(sheet, information.matrix[i, j], symbols[k]) - third[tuple(sorted((i, j, k)))] / 2)  # type: ignore[operator]
-                * information.inverse[j, k]
-                for j, k in itertools.product(indices, repeat=2)
-            )
+        third |= dict.fromkeys(itertools.permutations(triple), mean)
+
+    def pull(i: int, j: int, k: int) -> Expr:
+        slope = information.matrix[i, j].diff(symbols[k]).replace(Total, algebra.summed)
+        return -(slope + third[i, j, k] / 2) * information.inverse[j, k]
+
+    pulls = [algebra.factored(Add(*(pull(i, j, k) for j in indices for k in indices))) for i in indices]
+    shown, too_long = [], []
+    for symbol in wanted:
+        place = symbols.index(symbol)
+        bias = algebra.factored(information.inverse[place, :].dot(pulls))
+        claim = Equal(
+            reference.first_order_bias(sheet.problem, symbols, place, bias_label(hat(symbol))), bias, sign="≈"
         )
-        for i in indices
-    ]
-    biases = {s: algebra.factored(information.inverse[symbols.index(s), :].dot(pulls)) for s in wanted}
-    claims = {
-        s: Equal(
-            reference.first_order_bias(sheet.problem, symbols, symbols.index(s), bias_label(hat(s))), bias, sign="≈"
-        )
-        for s, bias in biases.items()
-    }
-    short = [symbol for symbol in wanted if sympy.count_ops(biases[symbol]) <= READABLE]
-    sheet.verify(*(claims[symbol] for symbol in wanted if symbol not in short))
-    if short:
-        order = m(1 / sheet.problem.size)
-        reason = f"No rule gives the exact mean. This is the term of order {order}, by Cox and Snell's formula"
-        if len(symbols) == 1:
-            formula = fill("−(@′ + @/2)/@²", r"-\left(@' + @/2\right)/@^{2}", _INFORMATION, _THIRD, _INFORMATION)
-            reason += f" {m(formula)}, in which {m(related('=', _THIRD, third[0, 0, 0]))}."
+        sheet.verify(claim)
+        sheet.bias[symbol.name] = Bias(bias, exact=False)
+        if sympy.count_ops(bias) <= READABLE:
+            shown.append(claim)
         else:
-            reason += ", from the information and the expected third derivatives."
-        sheet.add(reason, *(claims[symbol] for symbol in short))
-    if long := [symbol for symbol in wanted if symbol not in short]:
+            too_long.append(hat(symbol))
+    reason = f"No rule gives the exact mean. This is the term of order {m(1 / sheet.problem.size)}, by Cox and Snell's"
+    if len(symbols) == 1:
+        formula = fill("−(@′ + @/2)/@²", r"-\left(@' + @/2\right)/@^{2}", _INFORMATION, _THIRD, _INFORMATION)
+        reason += f" formula {m(formula)}, in which {m(related('=', _THIRD, third[0, 0, 0]))}."
+    else:
+        reason += " formula, from the information and the expected third derivatives."
+    if shown:
+        sheet.add(reason, *shown)
+    if too_long:
         sheet.notes.append(
-            f"The first-order bias of {each(map(hat, long))} is too long to print. It is in the result's bias."
+            f"The first-order bias of {each(too_long)} is too long to print. The result's bias holds it."
         )
-    sheet.bias |= {symbol.name: Bias(bias, exact=False) for symbol, bias in biases.items()}
-
-
-def _differentiated(sheet: Sheet, expression: Expr, symbol: Symbol) -> Expr:
-    slope = expression.diff(symbol)
-    return slope.replace(Total, sheet.algebra.summed) if slope.has(Total) else slope

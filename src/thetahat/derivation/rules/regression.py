@@ -75,7 +75,8 @@ def state_gradients(objective: Objective, curve: Curve | None, penalty: Penalty 
         claims.insert(len(gradients) - 1, Equal(objective.slope(symbol), gradients[symbol]))
     through = each(block.predictor for block in problem.blocks) or (m(curve.value) if curve else "")
     sheet.add(
-        f"The chain rule, through {through}. Setting {'these' if len(gradients) > 1 else 'this'} to zero gives equations "
+        f"The chain rule, through {through}. Setting {'these' if len(gradients) > 1 else 'this'} to zero "
+        "gives equations "
         f"that are not linear in {each(gradients)}, and in general there is no closed form.",
         *claims,
     )
@@ -88,7 +89,8 @@ def _slopes(sheet: Sheet, curve: Curve) -> tuple[Expr, list[Expr]]:
     If the curve is exp or the logistic function of something linear, the rest is free of the unknowns.
     """
     slopes, value = [_through(sheet, curve.argument, symbol) for symbol in curve.unknowns], curve.value
-    for stretch in (sympy.S.One, value, value * (1 - value)):
+    stretches: list[Expr] = [sympy.S.One, value, value * (1 - value)]
+    for stretch in stretches:
         rest = [sheet.algebra.factored(slope / stretch.xreplace({value: curve.argument})) for slope in slopes]
         if not sheet.problem.blocks and not sympy.Tuple(*rest).has(*curve.unknowns):
             return stretch, rest
@@ -111,7 +113,8 @@ def state_curvature(objective: Objective, curve: Curve) -> bool:
     design = sheet.problem.symbol("X", "Z")
     hessian = reference.hessian(objective.truth, curve.unknowns, nabla(objective.letter, 2))
     sheet.add(
-        f"Differentiate again. No entry of the diagonal matrix is negative, so {m(objective.letter)} is concave, and any "
+        f"Differentiate again. No entry of the diagonal matrix is negative, so {m(objective.letter)} is "
+        "concave, and any "
         "point where the scores vanish is the global maximum.",
         Equal(hessian, -Product(Transposed(design), Diagonal(weight), design)),
         Define(design, Columns(*inner)),
@@ -148,15 +151,18 @@ def state_reweighting(objective: Objective, block: Block, gradient: Expr, penalt
     slope = _simplest(sheet, _through(sheet, objective.row, block.predictor))
     weight = _simplest(sheet, -_through(sheet, slope, block.predictor))
     weights = problem.symbol("W", "Omega")
-    matrix = Product(Transposed(block.design), weights, block.design)
-    matrix += 2 * penalty.factor * Product(block.mask) if penalty else 0
+    ridge = 2 * penalty.factor * Product(block.mask) if penalty else sympy.S.Zero
+    matrix = Product(Transposed(block.design), weights, block.design) + ridge
     hessian = reference.hessian(objective.truth, [w], nabla(objective.letter, 2))
     claims: list[Claim] = [Equal(hessian, -matrix), Define(weights, Diagonal(weight))]
     concave = sheet.algebra.sign(weight) == 1
     reason = "Differentiate again."
     if concave:
         claims += [Concave(hessian)]
-        reason += f" No weight is negative, so {m(objective.letter)} is concave, and any point where the gradient vanishes is the global maximum."
+        reason += (
+            f" No weight is negative, so {m(objective.letter)} is concave, and any point where the gradient "
+            "vanishes is the global maximum."
+        )
         if not penalty:
             reason += f" There is at most one if the columns of {m(block.design)} are independent."
         if not penalty and problem.law.support.discrete:
@@ -176,7 +182,8 @@ def state_reweighting(objective: Objective, block: Block, gradient: Expr, penalt
         expected = weights if mean == weight else problem.symbol("V", "Sigma")
         variance = Inverse(Product(Transposed(block.design), expected, block.design))
         sheet.add(
-            "In large samples the covariance is the inverse of the Fisher information, which is minus the expected Hessian.",
+            "In large samples the covariance is the inverse of the Fisher information, which is minus the "
+            "expected Hessian.",
             Equal(reference.variance(problem, w, hat(w)), variance, sign="≈"),
             *([] if expected == weights else [Define(expected, Diagonal(mean))]),
         )

@@ -165,7 +165,8 @@ def softmax_regression(sheet: Sheet, block: Block) -> None:
     row = levels.sum(levels.hit * problem.law.logdensity.xreplace({block.value: p}))
     objective = Objective(sheet, row, Total(row), truth, [w])
     sheet.add(
-        f"{levels.wording} The softmax turns one linear predictor for each level into probabilities; {m(own)} is column {m(k)} of {m(w)}.",
+        f"{levels.wording} The softmax turns one linear predictor for each level into probabilities; {m(own)} "
+        f"is column {m(k)} of {m(w)}.",
         Equal(truth, Total(row)),
         Define(p, sympy.exp(Dot(block.row, own)) / OverLevels(sympy.exp(Dot(block.row, other)), j)),
     )
@@ -178,7 +179,8 @@ def softmax_regression(sheet: Sheet, block: Block) -> None:
     penalty = add_penalty(objective, block, None) if block.priors else None
     sheet.heading = "The estimate"
     sheet.add(
-        f"The slope of {m(sympy.log(p))} in the predictor of level {m(j)} is 1 if {m(related('=', j, k))}, less the probability of "
+        f"The slope of {m(sympy.log(p))} in the predictor of level {m(j)} is 1 if {m(related('=', j, k))}, "
+        "less the probability of "
         f"level {m(j)}. {m(hits)} and {m(chances)} hold the {m(levels.hit)} and the {m(p)}. Setting this to zero gives "
         f"equations that are not linear in {m(w)}, and there is no closed form: Newton's method solves them.",
         Equal(
@@ -186,12 +188,19 @@ def softmax_regression(sheet: Sheet, block: Block) -> None:
         ),
     )
     shifted = reference.at(truth, {w: w + step * direction}, truth.label)
-    label = fill("(d²/d@²) @", r"\frac{d^{2}}{d@^{2}}\,@", step, reference.call(reference.ELL, [w + step * direction]))
+    label = fill(
+        "(d²/d@²) @",
+        r"\frac{d^{2}}{d@^{2}}\,@",
+        step,
+        reference.call(reference.ELL, [fill("@ + @@", "@ + @ @", w, step, direction)]),
+    )
     column = Symbol(f"{direction.name.lower()}_{k}", real=True)
     problem.glossary[column] = direction
     sheet.add(
-        f"In any direction {m(direction)}, each row gives minus a variance over the levels. So {m(reference.ELL)} is concave, and "
-        "any point where the gradient vanishes is the global maximum. There is none if the columns separate the levels.",
+        f"In any direction {m(direction)}, each row gives minus a variance over the levels. So "
+        f"{m(reference.ELL)} is concave, and "
+        "any point where the gradient vanishes is the global maximum. There is none if the columns separate "
+        "the levels.",
         Signed(
             reference.slope(shifted, step, label, order=2),
             -Total(levels.sum(p * change**2) - levels.sum(p * change) ** 2),
@@ -205,7 +214,8 @@ def softmax_regression(sheet: Sheet, block: Block) -> None:
 
     first = show(Symbol(f"{w.name.lower()}_1"))
     sheet.add(
-        f"Taking the same vector from every column changes no probability. So set {m(related('=', first, 0))}: the other "
+        "Taking the same vector from every column changes no probability. So set "
+        f"{m(related('=', first, 0))}: the other "
         "columns then give log-odds against the first level.",
         Equal(Quantity(fill("@(@ − @)", r"@\left(@ - @\right)", reference.ELL, w, first), baseline), truth),
     )

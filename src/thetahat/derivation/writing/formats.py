@@ -24,6 +24,7 @@ CSS = """\
 .thetahat-derivation .claim { padding: .25em 0; overflow-x: auto; overflow-y: hidden; }
 .thetahat-derivation .reason, .thetahat-derivation .legend { opacity: .8; }
 .thetahat-derivation .verified { margin-left: .4em; font-size: .75em; opacity: .75; white-space: nowrap; }
+.thetahat-derivation .unbroken { white-space: nowrap; }
 .thetahat-derivation .note { padding-left: .8em; border-left: 3px solid #8886; }
 .thetahat-derivation math { font-family: "Latin Modern Math", "STIX Two Math", "Cambria Math", math; font-size: 1.1em; }
 .thetahat-derivation mtd { math-style: normal; padding: .25em .5em; }
@@ -31,7 +32,7 @@ CSS = """\
 _KEY = "Every step was checked by machine: proved with SymPy, or tested on random samples (numeric)."
 _LATEX_SPECIALS = {
     "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
+    "~": r"$\sim$",
     "^": r"\textasciicircum{}",
     "<": r"\textless{}",
     ">": r"\textgreater{}",
@@ -63,11 +64,11 @@ class Page:
             lines += ["", *_wrapped(f"Note. {note}", width, "")]
         return "\n".join([*lines, "", *_wrapped(_KEY, width, "")])
 
-    def markdown(self, level: int = 3) -> str:
+    def markdown(self) -> str:
         fence = "`" * max(3, 1 + max(map(len, re.findall("`*", "".join(self.statements)))))
         blocks = ["\n".join([f"{fence}text", *self.statements, fence]), _markdown(self.legend)]
         for heading, steps in self.sections():
-            blocks.append(f"{'#' * level} {heading}")
+            blocks.append(f"### {heading}")
             for number, step in steps:
                 paragraphs = [
                     *(_markdown(line, large=True) for line in step.lines),
@@ -80,9 +81,11 @@ class Page:
         lines = [
             r"\documentclass{article}",
             r"\usepackage[T1]{fontenc}",
+            r"\IfFileExists{lmodern.sty}{\usepackage{lmodern}}{}",
             r"\usepackage[margin=2.2cm]{geometry}",
             r"\usepackage{amsmath,graphicx}",
             r"\setlength{\parindent}{0pt}",
+            r"\renewcommand{\arraystretch}{1.4}",
             "% A claim that is too wide for the page is scaled down.",
             r"\newcommand{\claim}[1]{\sbox0{#1}\ifdim\wd0>\linewidth\resizebox{\linewidth}{!}{\usebox0}\else\usebox0\fi\par\smallskip}",
             r"\begin{document}",
@@ -125,7 +128,8 @@ class Page:
             '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
             f"<title>{html.escape(self.statements[0])}</title>\n<style>\n"
             ":root { color-scheme: light dark; }\n"
-            f"body {{ max-width: 52rem; margin: 2rem auto; padding: 0 1rem; font-family: system-ui, sans-serif; }}\n{CSS}"
+            "body "
+            f"{{ max-width: 52rem; margin: 2rem auto; padding: 0 1rem; font-family: system-ui, sans-serif; }}\n{CSS}"
             f"</style>\n</head>\n<body>\n{self.html_fragment()}\n</body>\n</html>\n"
         )
 
@@ -179,14 +183,19 @@ def _latex(sentence: str, large: bool = False) -> str:
 
 
 def _html(sentence: str, large: bool = False) -> str:
-    return converted(sentence, html.escape, lambda math: _mathml(math, large))
+    written = converted(sentence, html.escape, lambda math: _mathml(math, large))
+    return re.sub(r"(<math(?:(?!</math>).)*</math>[.,:;])", r'<span class="unbroken">\1</span>', written)
 
 
 def _mathml(math: Math, large: bool) -> str:
     from latex2mathml.converter import convert_to_element
 
-    element = convert_to_element(math.latex)
+    # TeX spaces these by itself, and the converter does not.
+    latex = re.sub(r"\\(log|operatorname\{Var\}) ", r"\\\1\\,", math.latex).replace(r"\operatorname", r"\mathrm")
+    element = convert_to_element(latex.replace(r"\prime\prime", "″"))
     element.set("displaystyle", str(large).lower())
     for node in element.iter():
         node.text = node.text and html.unescape(node.text)  # the converter writes character references as text
+        if node.text in ("~", "∼"):
+            node.tag, node.text = "mo", "∼"
     return ElementTree.tostring(element, encoding="unicode")

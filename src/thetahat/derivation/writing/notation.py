@@ -22,6 +22,7 @@ _GREEK = {**{name: sign for name, sign in greek_unicode.items() if name.lower() 
 GREEK_NAMES = {sign: name for name, sign in _GREEK.items()}
 _RAISED = str.maketrans("0123456789−", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻")
 _LOWERED = {**sub, "j": "ⱼ"}
+_TALL = re.compile(r"\\(frac|sum|begin)")
 _ACCENTS = {nodes.Estimate: ("\u0302", r"\hat"), nodes.Corrected: ("\u0303", r"\tilde")}
 
 
@@ -49,6 +50,8 @@ class Math(NamedTuple):
 def fill(text: str, latex: str, *parts: Math | Expr, binding: Binding = Binding.ATOM) -> Math:
     """The two templates, with the parts in place of each @ in turn."""
     shown = [show(part) for part in parts]
+    if not any(_TALL.search(part.latex) for part in shown):
+        latex = re.sub(r"\\(left|right)(?![a-z])", "", latex)
     texts, latexes = (part.text for part in shown), (part.latex for part in shown)
     return Math(re.sub("@", lambda _: next(texts), text), re.sub("@", lambda _: next(latexes), latex), binding)
 
@@ -136,7 +139,7 @@ class _Writer:
     def write(self, e: Any) -> Math:
         if isinstance(e, sympy.MatrixBase):
             rows = [joined(", ", " & ", map(self.write, row)) for row in e.tolist()]
-            return fill("[@]", r"\begin{pmatrix}@\end{pmatrix}", joined("; ", r" \\[1ex] ", rows))
+            return fill("[@]", r"\begin{pmatrix}@\end{pmatrix}", joined("; ", r" \\ ", rows))
         if isinstance(e, nodes.Datum):
             return _name(e.stem, index="" if self.whole_columns else e.name.rpartition("_")[2])
         if e.is_Symbol:
@@ -146,7 +149,8 @@ class _Writer:
         if isinstance(e, Expr) and not e.is_Add and _is_negative(e):
             return fill("−@", "-@", self.write(-e).within(Binding.FRACTION), binding=Binding.SUM)
         if e.is_Integer or e.is_Float or (e.is_Rational and e.q > 16 and 10**12 % e.q == 0):
-            return Math(*[str(e) if e.is_Integer else f"{float(e):.15g}"] * 2)
+            digits = str(e) if e.is_Integer else f"{float(e):.15g}"
+            return Math(digits, re.sub(r"e\+?(-?)0*(\d+)", r" \\cdot 10^{\1\2}", digits))
         if e.is_Add:
             return self.sum(e)
         if e.is_Mul or e.is_Rational or (e.is_Pow and _is_negative(e.exp)):
@@ -246,7 +250,7 @@ class _Writer:
         raised = high.text.translate(_RAISED) if exponent.is_Integer else f"^{high.within(Binding.ATOM).text}"
         small = f"{exponent.p}/{exponent.q}" if exponent.is_Rational and exponent.q > 1 else high.latex
         tight = exponent.is_Integer or high.binding < Binding.ATOM
-        return Math(low.text + raised, f"{{{low.latex}}}^{{{small}}}", Binding.POWER if tight else Binding.PRODUCT)
+        return Math(low.text + raised, f"{low.latex}^{{{small}}}", Binding.POWER if tight else Binding.PRODUCT)
 
     def node(self, e: Any) -> Math:
         inner = _Writer(isinstance(e, nodes.Array) and not isinstance(e, nodes.Diagonal))
@@ -272,7 +276,7 @@ class _Writer:
         if isinstance(e, nodes.Product):
             return joined("", " ", (inner.write(f).within(Binding.PRODUCT) for f in e.args), Binding.PRODUCT)
         if isinstance(e, nodes.Transposed | nodes.Inverse):
-            marks = ("@ᵀ", r"{@}^{\top}") if isinstance(e, nodes.Transposed) else ("@⁻¹", "{@}^{-1}")
+            marks = ("@ᵀ", r"@^{\top}") if isinstance(e, nodes.Transposed) else ("@⁻¹", "@^{-1}")
             return fill(*marks, first.within(Binding.ATOM), binding=Binding.POWER)
         return inner.function(e)
 

@@ -1,0 +1,92 @@
+"""A corrupted step is caught, and is never printed."""
+
+from dataclasses import replace
+
+import pytest
+import sympy
+
+import thetahat
+from thetahat.derivation.checking import claims, peaks
+from thetahat.derivation.checking.reference import Quantity, quantity
+from thetahat.derivation.rules import edges, stationary
+from thetahat.derivation.sheet import FailedCheckError, Sheet
+
+MODELS = {
+    "x ~ Bernoulli(p)": {},
+    "x ~ Normal(mu, var=v)": {},
+    "x ~ Uniform(0, theta)": {},
+    "x ~ Geometric(p)": {},
+    "x ~ Categorical(pi)": {},
+    "y ~ Bernoulli(p); p ~ x": {},
+    "y ~ Normal(mu, 1); mu ~ x; mu[*] ~ Normal(0, tau)": {"fixed": ["tau"]},
+    "y ~ Normal(mu, 1); mu ~ x; mu[*] ~ Laplace(0, b)": {"fixed": ["b"]},
+}
+
+
+def spoilt(side):
+    """Out by a tenth, or no longer zero."""
+    if isinstance(side, Quantity):
+        return replace(side, value=lambda world: 1.1 * side.value(world))
+    return side * sympy.Rational(11, 10) if side != 0 else sympy.Rational(1, 10)
+
+
+def corrupted(claim):
+    match claim:
+        case claims.Define():
+            return replace(claim, meaning=spoilt(claim.meaning))
+        case claims.Equal():
+            return replace(claim, right=spoilt(claim.right))
+        case claims.Signed():
+            return replace(claim, sign="<" if claim.sign in ">≥" else ">")
+        case claims.Equivalent() | claims.Solved():
+            *earlier, (left, right) = claim.equations
+            return replace(claim, equations=(*earlier, (left, spoilt(right))))
+        case peaks.SignChange():
+            return replace(claim, root=spoilt(claim.root))
+        case peaks.Maximum():
+            wrong = {s: (label, formula * 0.9 + 0.2) for s, (label, formula) in claim.estimates.items()}
+            return replace(claim, estimates=wrong)
+        case peaks.Approaches():
+            return replace(claim, end=1 - claim.end)
+        case peaks.Concave():
+            return replace(claim, hessian=replace(claim.hessian, value=lambda world: -claim.hessian.value(world)))
+        case peaks.GammaDistributed():
+            return replace(claim, shape=claim.shape + sympy.Rational(1, 2))
+        case peaks.OnePeak():
+            first = claim.symbols[0]
+            return replace(claim, objective=lambda world: abs(world(first)[..., :1, :]))
+        case edges.Confined():
+            return replace(claim, bounds=tuple((spoilt(chain[0]), *chain[1:]) for chain in claim.bounds))
+    raise AssertionError(f"no corruption for {claim}")
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_every_claim_fails_once_it_is_corrupted(monkeypatch, model):
+    verify, seen = Sheet.verify, []
+
+    def record(sheet, *made):
+        verify(sheet, *made)
+        seen.extend((sheet, claim) for claim in made)
+
+    monkeypatch.setattr(Sheet, "verify", record)
+    work = thetahat.derive(model, time_limit=600, **MODELS[model])
+    assert len(seen) >= len(work.steps) >= 5
+    for sheet, claim in seen:
+        with pytest.raises(FailedCheckError):
+            verify(sheet, corrupted(claim))
+
+
+def test_a_false_identity_is_not_called_proved(derived):
+    sheet = derived("x ~ Bernoulli(theta)")._sheet
+    (theta,) = sheet.problem.parameters
+    assert claims.Equal(quantity(theta * (1 - theta)), theta - theta**2).proved(sheet.algebra)
+    assert not claims.Equal(quantity(theta * (1 - theta)), theta - theta**2 + theta**40).proved(sheet.algebra)
+
+
+def test_a_faulty_rule_ends_the_derivation_before_its_step(monkeypatch):
+    score_of = stationary.score_of
+    monkeypatch.setattr(stationary, "score_of", lambda objective, symbol: 2 * score_of(objective, symbol))
+    work = thetahat.derive("x ~ Poisson(rate)")
+    assert [step.claim.partition(" =")[0] for step in work.steps] == ["ℓ(rate)"]
+    assert "did not pass its check" in work.notes[0]
+    assert not work.estimators

@@ -1,0 +1,82 @@
+import runpy
+import shutil
+import subprocess
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+import sympy
+from typer.testing import CliRunner
+
+from thetahat.cli import app
+from thetahat.derivation.nodes import Datum, Total
+from thetahat.derivation.writing.notation import show
+
+AWKWARD = r"`<b>a & $5 \input{x}_%` ~ Exponential(θ)"
+N = sympy.Symbol("N", positive=True, integer=True)
+S, p, sigma, rate = sympy.symbols("S p sigma rate", positive=True)
+x = Datum("x_n", real=True)
+
+
+@pytest.mark.parametrize(
+    ("expression", "text"),
+    [
+        (sympy.sqrt(S / (2 * N)), "√(S/(2N))"),
+        (p * (1 - p) / N, "p(1 − p)/N"),
+        (-N * sympy.log(sigma) / 2, "−(N/2) log σ"),
+        (N * rate / (N - 1), "N·rate/(N − 1)"),
+        (Total(sympy.log(x)) / N, "(1/N) Σ log xₙ"),
+        (Total(x) + 2, "2 + Σ xₙ"),
+        (Total(x) ** 2, "(Σ xₙ)²"),
+    ],
+)
+def test_notation_is_unambiguous(expression, text):
+    assert show(expression).text == text
+
+
+def test_text_fits_its_width(derived):
+    lines = derived("real ~ Normal(mu, var=v)").to_text(72).splitlines()
+    assert max(map(len, lines)) <= 72
+    assert all(line.isprintable() for line in lines)
+
+
+def test_html_is_self_contained_and_keeps_names_as_text(derived):
+    work = derived(AWKWARD)
+    root = ElementTree.fromstring(work.html_fragment())
+    assert not root.findall(".//b")
+    assert "<b>a & $5" in root.find("pre").text
+    assert len(root.findall(".//{*}math")) > len(work.steps)
+    assert not any("\\" in "".join(math.itertext()) for math in root.findall(".//{*}math"))
+    assert not any(word in work.to_html() for word in ("<script", "<link", "src=", "url("))
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdfLaTeX")
+@pytest.mark.parametrize(
+    "model", [AWKWARD, "x ~ Weibull(k, scale)", "real ~ Normal(mu, var=v); mu ~ x + label + offset(t)"]
+)
+def test_latex_compiles(derived, model, tmp_path):
+    (tmp_path / "work.tex").write_text(derived(model).to_latex(), encoding="utf-8")
+    run = subprocess.run(["pdflatex", "-halt-on-error", "work.tex"], cwd=tmp_path, capture_output=True, check=False)
+    assert run.returncode == 0, run.stdout[-800:]
+
+
+def test_the_gallery_is_current():
+    script = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "make_gallery.py"))
+    page = script["gallery"]()
+    assert "stop here" not in page
+    assert page == script["PAGE"].read_text(encoding="utf-8"), "Run: python docs/make_gallery.py"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        ([], 0, "θ̂ = (Σ yₙ)/(Σ tₙ)"),
+        (["--format", "latex"], 0, r"\end{document}"),
+        (["--check", "theta=mean(y)/mean(t)"], 0, "Correct"),
+        (["--check", "theta=sum(t)/sum(y)"], 1, "reciprocal"),
+    ],
+)
+def test_command(arguments, status, words):
+    result = CliRunner().invoke(app, ["derive", "y ~ Poisson(theta*t)", "--columns", "t", *arguments])
+    assert result.exit_code == status
+    assert words in result.output

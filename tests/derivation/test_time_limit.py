@@ -1,0 +1,42 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import thetahat
+from thetahat.derivation import engine
+from thetahat.derivation.deadline import finishes
+
+
+def stubborn():
+    """Like SymPy, it catches Exception and carries on."""
+    while True:
+        try:
+            sum(range(1000))
+        except Exception:
+            continue
+
+
+def watchers():
+    return [thread for thread in threading.enumerate() if "time limit" in thread.name]
+
+
+def test_endless_work_is_stopped_off_the_main_thread():
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(finishes, stubborn, 0.05).result(timeout=60) is False
+        assert pool.submit(sum, range(10**6)).result(timeout=60) == 499999500000
+    assert not watchers()
+
+
+def test_quick_work_leaves_nothing_behind():
+    assert finishes(lambda: None, float("inf"))
+    assert not watchers()
+
+
+def test_the_steps_so_far_are_kept(monkeypatch):
+    def give_up(objective):
+        stubborn()
+
+    monkeypatch.setattr(engine, "solve_in_turn", give_up)
+    work = thetahat.derive("x ~ Poisson(rate)", time_limit=2)
+    assert len(work.steps) == 1
+    assert "time limit of 2 seconds" in work.notes[0]
+    assert work.status == "local"
