@@ -13,6 +13,7 @@ from thetahat.data import Factor, Level, Table
 from thetahat.data.columns import factor_of_numbers
 from thetahat.design.matrix import Indicators, Matrix
 from thetahat.design.quantities import States, transformed, used_levels, values_of
+from thetahat.design.selection import uncopied
 from thetahat.errors import DataError, ModelError
 from thetahat.language import Atom, Formula
 from thetahat.language.spelling import listing
@@ -37,6 +38,10 @@ class Encoding:
         factors: dict[Atom, _Coded] = {}
         numerics: dict[Atom, dict[str, Numbers]] = {}
         for atom in self.formula.atoms:
+            plain = learning and not atom.function and atom.name not in self.levels
+            if plain and (column := uncopied(table, atom.argument.column)) is not None:
+                numerics[atom] = {atom.name: column}
+                continue
             factor = self.factor(atom, table, learning=learning)
             if factor is None:
                 numerics[atom] = transformed(atom, table, self.states, learning=learning)

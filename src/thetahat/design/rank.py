@@ -79,9 +79,7 @@ def _telling_rows(matrix: Matrix, count: int) -> Integers:
     rows = spread_rows(matrix.size, count)
     lacking = []
     for column in matrix.dense.values():
-        if column.strides != (0,) and np.ptp(column[rows[:32]].astype(float)) == 0 == np.ptp(
-            column[rows].astype(float)
-        ):
+        if column.strides != (0,) and all((column[some] == column[rows[0]]).all() for some in (rows[:32], rows)):
             lacking.append(np.flatnonzero(column != column[rows[0]])[:32])
     for block in matrix.indicators:
         rare = np.bincount(block.codes[rows], minlength=len(block.columns)) < 3

@@ -1,7 +1,7 @@
 """Tables with rows left out, and finding the rows to leave out."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -9,8 +9,10 @@ import pandas as pd
 from thetahat.arrays import Integers, Mask, Numbers
 from thetahat.data import Column, Factor, Table
 from thetahat.errors import DataError
+from thetahat.kernels.picked import Picked
 from thetahat.kernels.threads import quiet_blas, share
 
+_WORTH_PICKING = 50_000  # rows
 _PIECE = 1 << 19  # numbers that one thread reads at a time
 
 
@@ -41,6 +43,14 @@ class Selection(Table):
 
     def place(self, row: int) -> str:
         return self.table.place(int(self.rows[row]))
+
+
+def uncopied(table: Table, name: str | None) -> Numbers | None:
+    """A column of numbers in a large selection, for a design matrix, which asks no more of it than a Picked has."""
+    if name is None or not isinstance(table, Selection) or len(table) < _WORTH_PICKING:
+        return None
+    column = table.table.column(name)
+    return None if isinstance(column, Factor) else cast(Numbers, Picked(column, table.rows))
 
 
 def all_finite(values: Numbers) -> bool:

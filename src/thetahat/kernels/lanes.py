@@ -204,6 +204,9 @@ put = _new(
     types.void(_FLOATS, types.int64, _LANES),
     lambda builder, floats, index, x: builder.store(x, _vector_at(builder, floats, index), align=8),
 )
+integer_at = _new(
+    types.int64(types.int64), lambda builder, address: builder.load(builder.inttoptr(address, _INT64.as_pointer()))
+)
 prefetch = _new(types.void(types.int64), _prefetch)
 lane_numbers = _new(_UNARY, lambda builder, first: builder.fadd(first, _DOUBLES(list(map(float, range(LANES))))))
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from thetahat.arrays import Floats, Integers, Numbers
 from thetahat.kernels.blocks import BLOCK, FIELDS, SLOT, TILE
+from thetahat.kernels.picked import Picked
 from thetahat.kernels.threads import share
 
 _STEP = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, ctypes.c_int64, ctypes.c_int64)  # releases the GIL
@@ -37,7 +38,7 @@ class Program:
         self.operations = 0  # for each row, roughly
         self._slots = 0
         self._steps: list[int] = []
-        self._columns: list[Numbers] = []  # kept alive, because the steps hold their addresses
+        self._alive: list[Numbers] = []  # the arrays whose addresses the steps hold
 
     def new_slots(self, count: int = 1) -> range:
         self._slots += count
@@ -59,14 +60,18 @@ class Program:
         """One of the functions in `steps`."""
         self.add_source(f"step = {step}", *arguments, operations=operations)
 
-    def load(self, slot: int, column: Numbers, centre: float = 0.0, scale: float = 1.0) -> None:
+    def load(self, slot: int, column: Numbers | Picked, centre: float = 0.0, scale: float = 1.0) -> None:
+        step, picks = "loading", []
+        if isinstance(column, Picked):
+            self._alive.append(np.ascontiguousarray(column.rows, np.int64))
+            step, picks, column = "picking", [self._alive[-1].ctypes.data], column.column
         if column.strides == (0,):
             self.add("fill", slot, self.new_numbers([(float(column[0]) - centre) / scale]))
             return
         column = column if column.dtype in _READABLE else column.astype(float)
-        self._columns.append(column)
-        place = column.ctypes.data, column.strides[0]
-        self.add(f"loading({column.dtype.str!r})", slot, *place, self.new_numbers([centre, 1 / scale]), operations=8)
+        self._alive.append(column)
+        arguments = column.ctypes.data, column.strides[0], self.new_numbers([centre, 1 / scale]), *picks
+        self.add(f"{step}({column.dtype.str!r})", slot, *arguments, operations=8)
 
     def total(self, numbers: Floats, size: int, every: int = 1) -> Floats:
         """The cells, summed over all rows, or over one run of rows in `every`.
@@ -74,7 +79,7 @@ class Program:
         The rows are split into parts by the program and the size alone, and the parts' sums are added in order.
         """
         rows = size // every
-        parts = min(rows * self.operations // _WORTH_A_THREAD, rows * len(self._columns) // (32 * self.cells + 1))
+        parts = min(rows * self.operations // _WORTH_A_THREAD, rows * len(self._alive) // (32 * self.cells + 1))
         parts = min(1 << max(parts, 1).bit_length() - 1, _MOST_PARTS)
         longest = max(1, _BETWEEN_INTERRUPTS // (BLOCK * self.operations))
         run = BLOCK * min(-(-size // (BLOCK * parts)), longest) if every == 1 else _RUN_OF_A_SAMPLE

@@ -17,6 +17,7 @@ from thetahat.kernels.lanes import (
     add_totals,
     fma,
     get,
+    integer_at,
     lane_numbers,
     prefetch,
     put,
@@ -75,6 +76,19 @@ def loading(dtype: str) -> Callable[..., None]:
             row += 1
 
     return load
+
+
+def picking(dtype: str) -> Callable[..., None]:
+    read, _ = readers(dtype)
+
+    def pick(a: Pointer, work: Pointer, numbers: Pointer, cells: Pointer, start: int, count: int) -> None:
+        """target = (column[rows] - centre) · factor."""
+        target, address, stride, centre, factor, rows = a[1], a[2], a[3], numbers[a[4]], numbers[a[4] + 1], a[5]
+        put(work, target + (count & -LANES), 0.0)
+        for row in range(count):
+            work[target + row] = (read(address + integer_at(rows + 8 * (start + row)) * stride) - centre) * factor
+
+    return pick
 
 
 def fill(a: Pointer, work: Pointer, numbers: Pointer, cells: Pointer, start: int, count: int) -> None:

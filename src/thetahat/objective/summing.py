@@ -50,7 +50,10 @@ def _tallied(rows: Rows) -> Rows:
     """Without covariates, how often each count occurs is sufficient."""
     values = rows.columns[RESPONSE]
     if values.min() >= 0 and values.max() < rows.size:
-        tally = np.bincount(values.astype(np.intp), rows.weights)
+        length = int(values.max()) + 1
+        step, tally = max(1 << 16, length), np.zeros(length)
+        for piece in (rows.take(slice(first, first + step)) for first in range(0, rows.size, step)):
+            tally += np.bincount(piece.columns[RESPONSE].astype(np.intp), piece.weights, length)
         distinct = np.flatnonzero(tally)
-        return Rows(len(distinct), {RESPONSE: distinct}, {}, tally[distinct].astype(float))
+        return Rows(len(distinct), {RESPONSE: distinct}, {}, tally[distinct])
     return rows

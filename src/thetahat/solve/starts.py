@@ -165,8 +165,10 @@ def _at_clusters(objective: Objective, point: Floats) -> Iterator[Floats]:
                 bounds = layout.bounds(k)
                 positions = np.array([position_near(place, bounds) for place in places])
                 density = row_likelihood(layout.unknowns, Observation()).value
-                inputs = few.inputs(point) | {RESPONSE: response, predictor.variable: positions[:, None]}
-                heights = np.average(evaluate([density], inputs)[0], axis=1, weights=few.rows.weights)
+                inputs = few.inputs(point) | {RESPONSE: response}
+                parts = np.array_split(positions[:, None], 1 + len(positions) // 60)  # which keeps temporaries small
+                rows = np.vstack([evaluate([density], inputs | {predictor.variable: part})[0] for part in parts])
+                heights = np.average(rows, axis=1, weights=few.rows.weights)
                 padded = np.r_[-np.inf, np.nan_to_num(heights, nan=-np.inf), -np.inf]
                 tops = np.flatnonzero((heights > padded[:-2]) & (heights >= padded[2:]))
                 for top in tops[np.argsort(-heights[tops])][: 6 * (len(tops) > 1)]:
