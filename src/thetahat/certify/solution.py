@@ -29,7 +29,7 @@ class Solution:
     point: Floats
     loglik: float
     logposterior: float
-    hessian: Floats  # of the log-posterior, by the working coordinates
+    hessian: Floats  # of the log-posterior, by the working coordinates; on a wide path or lasso, the regular ones only
     regular: Mask  # the coordinates in which the peak is smooth and inside, so that its curvature is information
     certificate: Certificate
     exact: Mapping[str, float] = field(default_factory=dict)  # estimates at an end that the point only nears

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import thetahat
-from thetahat.cli import derive, families, fit, path
+from thetahat.cli import compare, derive, families, fit, path, predict
 from thetahat.cli.console import complain
 from thetahat.errors import DataError, ModelError, ThetahatError
 
@@ -20,6 +20,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command("fit")(fit.command)
+app.command("compare")(compare.command)
+app.command("predict")(predict.command)
 app.command("path")(path.command)
 app.command("derive")(derive.command)
 app.command("families")(families.command)

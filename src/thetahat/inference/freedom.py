@@ -3,7 +3,8 @@
 import numpy as np
 
 from thetahat.certify import Solution
-from thetahat.objective.prior import terms_of
+from thetahat.objective.prior import LogPrior, terms_of
+from thetahat.symbolic.likelihood import Observation, row_likelihood
 
 
 def effective_parameters(solution: Solution) -> float:
@@ -13,16 +14,20 @@ def effective_parameters(solution: Solution) -> float:
     a corner counts for nothing and the lasso's others in full (Zou, Hastie and Tibshirani).
     """
     layout = solution.layout
-    count, estimates = float(layout.free.sum()), np.zeros(layout.size)
-    estimates[layout.free] = solution.estimates
-    variances = None
-    for term in terms_of(layout):
-        regular = term.coordinates[solution.regular[term.coordinates]]
-        count -= len(term.coordinates) - len(regular)
-        if term.density.curved and len(regular):
-            if variances is None:
-                variances = np.zeros(layout.size)
-                variances[layout.free] = (layout.push(solution.point, solution.root) ** 2).sum(axis=1)
+    prior, likelihood = LogPrior(layout, terms_of(layout)), row_likelihood(layout.unknowns, Observation())
+    shares = layout.free.astype(float)
+    if prior.corners is not None:
+        shares[prior.corners.holds(solution.point)] = 0
+        if not (likelihood.kinks or likelihood.walls):  # the others without curvature are spare, on a flat top
+            shares[prior.corners.present & ~solution.regular & ~layout.bounded] = 0
+    curved = [
+        (term, term.coordinates[solution.regular[term.coordinates]]) for term in prior.terms if term.density.curved
+    ]
+    if any(len(regular) for _, regular in curved):
+        estimates, variances = np.zeros((2, layout.size))
+        estimates[layout.free] = solution.estimates
+        variances[layout.free] = (layout.push(solution.point, solution.root) ** 2).sum(axis=1)
+        for term, regular in curved:
             curvatures = term.density(estimates[regular], layout.constants, 2)[2]
-            count += float(np.maximum(curvatures * variances[regular], -1).sum())
-    return count
+            shares[regular] = np.clip(1 + curvatures * variances[regular], 0, 1)
+    return float(shares.sum())

@@ -60,11 +60,20 @@ class Corners:
         up[point >= self.high], down[point <= self.low] = -np.inf, -np.inf
         return up, down
 
-    def next_to(self, point: Floats, upward: Mask) -> Floats:
-        """The first corner that each coordinate meets on its way up or down."""
-        above = np.where(self.kinks > point, self.kinks, np.inf).min(axis=0, initial=np.inf)
-        below = np.where(self.kinks < point, self.kinks, -np.inf).max(axis=0, initial=-np.inf)
-        return np.where(upward, np.minimum(above, self.high), np.maximum(below, self.low))
+    def piece(self, point: Floats, upward: Mask) -> tuple[Floats, Floats, Floats]:
+        """The corners below and above each coordinate, and the penalty's slope between them.
+
+        `upward` says to which side of a kink a coordinate that is on it belongs.
+        """
+        lower, upper, slopes = self.low, self.high, np.zeros(len(point))
+        for kinks, strengths in zip(self.kinks, self.strengths, strict=True):
+            past = (point > kinks) | (upward & (point == kinks))
+            lower, upper = (
+                np.where(past, np.maximum(lower, kinks), lower),
+                np.where(past, upper, np.minimum(upper, kinks)),
+            )
+            slopes += np.where(past, strengths, -strengths)
+        return lower, upper, slopes
 
     def rise(self, old: Floats, new: Floats) -> float:
         """Of the penalty, between two points within the walls."""

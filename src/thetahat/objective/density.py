@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from thetahat.arrays import Floats
-from thetahat.graph import ZERO, Node, in_order, where
+from thetahat.graph import INFINITY, ZERO, Node, in_order, where
 from thetahat.kernels.arrays import array_function
 from thetahat.language import Prior
 from thetahat.symbolic.algebra import predictor_variable
@@ -42,6 +42,7 @@ class Density:
     def __init__(self, prior: Prior, unknowns: Unknowns) -> None:
         arguments = prior.distribution.arguments.items()
         self.law = Law(prior.distribution.family, {s: to_graph(value, unknowns.symbols) for s, value in arguments})
+        self._endless = self.law.support == (-INFINITY, INFINITY)
         self.expansion = expansion_of(self.of(VALUE), [VALUE])
         corners = (n.args[0] for n in in_order([self.expansion.value]) if n.op == "kink")
         self._roots = tuple(
@@ -51,8 +52,8 @@ class Density:
         )
 
     def of(self, value: Node) -> Node:
-        low, high = self.law.support
-        return where((value >= low) & (value <= high), self.law.logdensity(value), -math.inf)
+        (low, high), inside = self.law.support, self.law.logdensity(value)
+        return inside if self._endless else where((value >= low) & (value <= high), inside, -math.inf)
 
     @property
     def curved(self) -> bool:
@@ -81,12 +82,20 @@ class Density:
         }
 
     def ends(self, constants: Constants) -> list[End]:
+        if self._endless:
+            return []
         places = array_function(self.law.support).given({})(constants)
         return [
             End(float(place), inward, self.limit(float(place), inward, constants))
             for place, inward in zip(places, (1, -1), strict=True)
             if math.isfinite(place)
         ]
+
+    def nearby(self, end: End, constants: Constants) -> float:
+        """A value where the density is still that of the end, but its slope is no difference of huge numbers."""
+        values = end.place + end.inward * beside(end.place) * 10.0 ** np.arange(200)
+        (heights,) = self(values, constants, 0)
+        return float(values[np.argmin(np.abs(heights - heights[0]) < 1e-7) - 1])
 
     def limit(self, place: float, inward: int, constants: Constants) -> Limit:
         """Of the density, as the value nears the place from one side."""

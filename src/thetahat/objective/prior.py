@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -41,7 +42,7 @@ def covered_columns(model: Model, name: str, columns: tuple[str, ...]) -> dict[s
     return covered
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Term:
     """One prior statement, and the free coordinates that it covers."""
 
@@ -78,6 +79,7 @@ class _Landmark:
     term: Term
     value: float  # on the natural scale
     places: Floats  # the same in the term's coordinates
+    nearby: Floats  # where to take derivatives in their stead: above a kink, and inside a wall
     strengths: Floats  # zero for a wall
     inward: int  # zero for a kink
 
@@ -110,8 +112,8 @@ class LogPrior:
         parts = [term.density.of(values[term.prior.parameter]) for term in self.terms if term.scales is None]
         return expansion_of(total(parts), [p.variable for p in self.layout.plain.values()]) if parts else None
 
-    def __call__(self, point: Floats, order: int, among: Integers | None = None) -> Sums:
-        """The Hessian is that of the coordinates `among`, which are in rising order, or of all."""
+    def _of_coefficients(self, point: Floats, order: int) -> tuple[float, Floats, Floats]:
+        """The unweighted value, the gradient, and the Hessian's diagonal, which is all there is of it."""
         layout = self.layout
         value, gradient, diagonal = 0.0, np.zeros(layout.size * (order > 0)), np.zeros(layout.size)
         for term in self.terms:
@@ -123,6 +125,18 @@ class LogPrior:
                     gradient[at] += self.weight * outputs[1] / term.scales
                 if order > 1:
                     diagonal[at] += self.weight * outputs[2] / term.scales / term.scales
+        return value, gradient, diagonal
+
+    def curvatures(self, point: Floats) -> Floats:
+        """The Hessian's diagonal."""
+        diagonal, plain = self._of_coefficients(point, 2)[2], np.array(list(self.layout.plain), dtype=np.intp)
+        diagonal[plain] = self(point, 2, plain).hessian.diagonal()
+        return diagonal
+
+    def __call__(self, point: Floats, order: int, among: Integers | None = None) -> Sums:
+        """The Hessian is that of the coordinates `among`, which are in rising order, or of all."""
+        layout = self.layout
+        value, gradient, diagonal = self._of_coefficients(point, order)
         among = np.arange(layout.size) if among is None else among
         hessian = np.diag(diagonal[among]) if order > 1 else np.zeros((0, 0))
         if self._plain is not None:
@@ -144,12 +158,16 @@ class LogPrior:
         constants = self.layout.constants
         for value, drop in term.density.kinks(constants).items():
             if located := self._located(term, value):
-                yield _Landmark(term, value, located[0], self.weight * drop * located[1], 0)
+                places, slopes = located
+                yield _Landmark(term, value, places, places + self._room(term, places), self.weight * drop * slopes, 0)
         # Where the density falls to zero, it keeps the maximum away from the end by itself.
         for end in term.density.ends(constants):
             if end.limit == "finite" and (located := self._located(term, end.place)):
                 places = located[0] + end.inward * self._room(term, located[0])
-                yield _Landmark(term, end.place, places, np.zeros(len(places)), end.inward)
+                nearby = term.density.curved and self._located(term, term.density.nearby(end, constants))
+                yield _Landmark(
+                    term, end.place, places, nearby[0] if nearby else places, np.zeros(len(places)), end.inward
+                )
 
     def _located(self, term: Term, value: float) -> tuple[Floats, Floats] | None:
         """The coordinates of a natural value, and its slope by them. None unless it is inside the parameter's range."""
@@ -172,8 +190,8 @@ class LogPrior:
         if not self._landmarks:
             return None
         size = self.layout.size
-        low, high, used = np.full(size, -np.inf), np.full(size, np.inf), np.zeros(size, dtype=np.intp)
-        rows = sum(not landmark.inward for landmark in self._landmarks)
+        low, high, used = np.full(size, -np.inf), np.full(size, np.inf), dict.fromkeys(self.terms, 0)
+        rows = max(Counter(landmark.term for landmark in self._landmarks if not landmark.inward).values(), default=0)
         kinks, strengths = np.full((rows, size), np.inf), np.zeros((rows, size))
         for landmark in self._landmarks:
             at = landmark.term.coordinates
@@ -182,17 +200,18 @@ class LogPrior:
             elif landmark.inward < 0:
                 high[at] = np.minimum(high[at], landmark.places)
             else:
-                kinks[used[at], at], strengths[used[at], at] = landmark.places, landmark.strengths
-                used[at] += 1
-        return Corners(kinks[: used.max()], strengths[: used.max()], low, high)
+                row = used[landmark.term]
+                kinks[row][at], strengths[row][at] = landmark.places, landmark.strengths
+                used[landmark.term] += 1
+        return Corners(kinks, strengths, low, high)
 
     def smooth_part(self, point: Floats, order: int, among: Integers | None = None) -> Sums:
         """The log-prior's value, with the derivatives of what is left of it once the corners are taken out."""
         assert self.corners is not None
         above = point.copy()
         for landmark in self._landmarks:
-            on = landmark.term.coordinates[point[landmark.term.coordinates] == landmark.places]
-            above[on] += self._room(landmark.term, point[on]) * (not landmark.inward)
+            at = landmark.term.coordinates
+            above[at] = np.where(point[at] == landmark.places, landmark.nearby, above[at])
         _, gradient, hessian = self(above, order, among)
         return Sums(self(point, 0).value, gradient + self.corners.slope(point, above=True), hessian)
 

@@ -34,37 +34,47 @@ class ActiveSet:
         diagonal = np.abs(hessian.diagonal())
         self.scale: Floats = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
         self.active: Integers = np.zeros(0, dtype=np.intp)
-        self._factor = np.zeros((count, count), order="F")  # R, where RᵀR is the active ones' scaled curvature
+        # Its upper triangle is R, where RᵀR is the active ones' scaled curvature. Nothing reads the rest.
+        self._factor = np.empty((count, count), order="F")
         # The Hessian's rows for all that have ever moved, side by side, so that a gradient reads no others.
         self._rows, self._slots, self._stored = np.empty((count, count)), np.full(count, -1), 0
 
-    def maximise(self, start: Floats, gradient: Floats, corners: Corners) -> tuple[Floats, Floats]:
-        """From the quadratic's gradient at the start: the maximum, and that gradient there."""
-        self.point, self.gradient, self.corners = start.copy(), gradient.copy(), corners
-        allowed = slack(corners, start, self.scale, self.size)
-        spent = np.zeros(len(start), dtype=bool)
-        self._release(corners.holds(start)[self.active])
-        # What has no corner goes first, so that a dependence is laid on coordinates that a corner can stop.
-        waiting = ~corners.holds(start)
+    def maximise(
+        self, start: Floats, gradient: Floats, corners: Corners, expected: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        """From the quadratic's gradient at the start: the maximum, and that gradient there.
+
+        A guess at the latter, `expected`, saves trying coordinates that will not move.
+        Afterwards `optimal` says whether the optimality conditions hold in every coordinate.
+        """
+        self.point, self.gradient, self.corners, self.optimal = start.copy(), gradient.copy(), corners, False
+        allowed, waiting = slack(corners, start, self.scale, self.size), ~corners.holds(start)
+        self._release(~waiting[self.active])
         waiting[self.active] = False
-        for group in (waiting & ~corners.present, waiting & corners.present):
-            self._admit(np.flatnonzero(group))
-        upward, settled = np.zeros(len(start), dtype=bool), False
+        if waiting.any():
+            # What has no corner goes first, so that a dependence is laid on coordinates that a corner can stop.
+            self._admit(np.flatnonzero(waiting & ~corners.present))
+            self._admit(np.flatnonzero(waiting & corners.present))
+        upward, spent, settled = np.zeros(len(start), dtype=bool), [], False
         for _ in range(100 + 20 * len(start)):
-            up, down = corners.margins(self.point, self.gradient)
-            excess = (np.maximum(up, down) - allowed) / self.scale
-            excess[self.active], excess[spent] = 0, 0
-            entering = np.flatnonzero(excess > 0)
+            up, down = corners.margins(self.point, self.gradient if settled or expected is None else expected)
+            excess = np.maximum(up, down) - allowed
+            excess[self.active] = 0
+            if spent:
+                excess[spent] = 0
+            (entering,) = (excess > 0).nonzero()
             if settled and not len(entering):
+                self.optimal = not spent
                 break
-            entering = entering[np.argsort(-excess[entering], kind="stable")][: max(16, len(self.active) // 2)]
+            order = (-excess[entering] / self.scale[entering]).argsort(kind="stable")
+            entering = entering[order[: max(16, len(self.active) // 2)]]
             upward[entering] = up[entering] > down[entering]
             before = self.point.copy()
             if self._admit(entering) or not settled:
                 self._settle(upward)
             if settled and (self.point == before).all():
-                first = entering[0]
-                spent[first] = not self._exchange(first, bool(upward[first]), max(up[first], down[first]))
+                first = int(entering[0])
+                spent += [] if self._exchange(first, bool(upward[first]), max(up[first], down[first])) else [first]
                 self._settle(upward)
             settled = True
         return self.point, self.gradient
@@ -77,9 +87,12 @@ class ActiveSet:
 
     def _unexplained(self, chosen: Integers) -> tuple[Floats, Floats]:
         """The columns that the factor would gain, and the scaled curvature that the active ones leave."""
-        rows = self.hessian[chosen] / -self.scale[chosen, None] / self.scale
-        columns = self._solve(rows[:, self.active].T, transposed=True)
-        return columns, rows[:, chosen] - columns.T @ columns
+        both = np.concatenate([self.active, chosen])
+        rows = self.hessian[chosen].take(both, axis=1)
+        rows *= -1 / self.scale[chosen, None]
+        rows *= 1 / self.scale[both]
+        columns = self._solve(rows[:, : len(self.active)].T, transposed=True)
+        return columns, rows[:, len(self.active) :] - columns.T @ columns
 
     def _admit(self, chosen: Integers) -> bool:
         """Makes active as many as are independent, and says whether there were any."""
@@ -91,11 +104,11 @@ class ActiveSet:
         else:
             triangle, pivots, rank = rest, np.arange(1, len(chosen) + 1), 0
         order = pivots - 1
-        if (rest.diagonal()[order[rank:]] - (triangle[:rank, rank:] ** 2).sum(axis=0) < -1e-6).any():
+        if rank < len(chosen) and min(rest.diagonal()[order[rank:]] - (triangle[:rank, rank:] ** 2).sum(0)) < -1e-6:
             raise NotConcaveError
         old, new = len(self.active), len(self.active) + rank
         self._factor[:old, old:new] = columns[:, order[:rank]]
-        self._factor[old:new, old:new] = np.triu(triangle[:rank, :rank])
+        self._factor[old:new, old:new] = triangle[:rank, :rank]
         self.active = np.concatenate([self.active, chosen[order[:rank]]])
         return bool(rank)
 
@@ -104,14 +117,14 @@ class ActiveSet:
         if not leaving.any():
             return
         first, count = int(leaving.argmax()), len(leaving)
-        later = self._factor[:count, first + np.flatnonzero(~leaving[first:])]
-        if width := later.shape[1]:
-            block, gone = later[first:], leaving[first:]
-            self._factor[:first, first : first + width] = later[:first]
-            triangle = lapack.dtpqrt(0, min(width, 16), block[~gone], block[gone])[0]
+        kept, gone = first + np.flatnonzero(~leaving[first:]), np.flatnonzero(leaving)
+        if width := len(kept):
+            later = self._factor.T[kept, :count]
+            rows = np.where(gone < kept[:, None], later[:, gone], 0).T
+            self._factor[:first, first : first + width] = later[:, :first].T
+            triangle = lapack.dtpqrt(0, min(width, 8), later.take(kept, axis=1).T, rows, overwrite_a=True)[0]
             self._factor[first : first + width, first : first + width] = triangle
         self.active = self.active[~leaving]
-        self._factor[len(self.active) : count, first:count] = 0
 
     def _change(self, chosen: Integers, step: Floats) -> Floats:
         """Of the gradient, under a step of the chosen coordinates."""
@@ -128,15 +141,14 @@ class ActiveSet:
 
         `upward` says which way each that is on a corner is to leave it.
         """
+        lower, upper, slopes = self.corners.piece(self.point, upward)
         while len(active := self.active):
-            corners, point, scale = self.corners.take(active), self.point[active], self.scale[active]
-            held, rising = corners.holds(point), upward[active]
-            pull = self.gradient[active] - np.where(rising, corners.slope(point, True), corners.slope(point, False))
+            point, scale, pull = self.point[active], self.scale[active], self.gradient[active] - slopes[active]
             step = self._solve(self._solve(pull / scale, transposed=True), transposed=False) / scale
-            if (backward := held & np.where(rising, step <= 0, step >= 0)).any():
+            ends = np.where(step > 0, upper[active], lower[active])
+            if (backward := ends == point).any():
                 self._release(backward)
                 continue
-            ends = corners.next_to(point, step > 0)
             crossing = np.abs(step) >= np.abs(ends - point)
             target = np.where(crossing, ends, point + step)
             change = self._change(active, target - point)
@@ -158,7 +170,8 @@ class ActiveSet:
         length = margin / self.scale[entering] / max(rest[0, 0], DEPENDENT / 10)
         step = np.where(np.abs(direction) > 1e-11, direction, 0) * length / self.scale[chosen]
         point = self.point[chosen]
-        target, stopped = _first_stop(point, step, self.corners.take(chosen).next_to(point, step > 0))
+        lower, upper, _ = self.corners.take(chosen).piece(point, step > 0)
+        target, stopped = _first_stop(point, step, np.where(step > 0, upper, lower))
         self.gradient += self._change(chosen, target - point)
         self.point[chosen] = target
         self._release(stopped[:-1])

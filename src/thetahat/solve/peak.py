@@ -10,6 +10,7 @@ from thetahat.arrays import Floats, Mask
 from thetahat.objective import Objective
 from thetahat.solve.newton import Ascent, Space, is_usable, maximise
 from thetahat.solve.proximal import maximise_over_corners
+from thetahat.solve.wide import climb_by_rows, is_wide
 
 # Positions that stand for an end of a range. The first reaches it exactly; the others are for
 # densities that overflow there, and are within rounding of their limit.
@@ -43,11 +44,14 @@ class Peak:
 
 def space_of(objective: Objective, free: Mask | None = None) -> Space:
     layout = objective.layout
-    return Space(layout.free if free is None else free, layout.unitless, objective.rows.total_weight)
+    capped = objective.model.family.support.discrete and not objective.model.priors
+    return Space(layout.free if free is None else free, layout.unitless, objective.rows.total_weight, capped)
 
 
 def climb(objective: Objective, start: Floats, iterations: int = 300, free: Mask | None = None) -> Peak:
     space = space_of(objective, free)
+    if is_wide(objective):
+        start = climb_by_rows(objective, start, space.free)[0]
     if objective.corners is None:
         return settle(objective, Peak(maximise(objective, start, space, iterations), space.free))
     ascent = maximise_over_corners(objective, start, space, iterations)

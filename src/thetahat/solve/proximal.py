@@ -17,9 +17,9 @@ PATIENCE = 4  # steps without a gain worth having, after which the value is leve
 
 def posterior_hessian(objective: Objective, point: Floats, among: Integers) -> Floats:
     """Of the smooth part."""
-    prior = objective.prior
-    assert prior is not None
-    hessian = likelihood_hessian(objective, point, among)
+    prior, hessian = objective.prior, likelihood_hessian(objective, point, among)
+    if prior is None:
+        return hessian
     return hessian + (prior if prior.corners is None else prior.smooth_part)(point, 2, among).hessian
 
 
@@ -37,6 +37,7 @@ class _Run:
         self.point, self.here = start, self.sums(start)
         self.step, self.moving = np.zeros(len(start)), space.free.copy()
         self.stiffest = np.zeros(len(start))
+        self.reach = 3.0  # the longest step allowed on a unitless scale
 
     def sums(self, point: Floats) -> Sums:
         """The log-posterior, and the gradient of its smooth part."""
@@ -77,18 +78,17 @@ class _Run:
 
             slight = promise <= 1e-10 * min(1, size) + 1e-13 * size + self.rounding
             idle += slight and promise < 2 * previous + self.rounding
-            previous = promise
+            previous, before, height = promise, self.point, self.here.value
             if idle > PATIENCE or not (still or self.search(target, promise)):
                 return self.end("levelled" if slight and self.is_optimal(among) else "stalled")
-            if np.abs(self.point - self.start)[self.space.unitless].max(initial=0) > ESCAPE + self.reach_of_priors():
-                return self.end("levelled" if slight else "escaped")
+            # An unbounded posterior gains in step with the logarithm of what shrinks.
+            gain = self.here.value - height
+            if self.extent(self.point - self.start) > ESCAPE and gain > 0.1 * self.extent(self.point - before) > 0.01:
+                return self.end("escaped")
         return self.end("exhausted")
 
-    def reach_of_priors(self) -> float:
-        """A coefficient with a prior cannot escape, however far it goes."""
-        return float(
-            np.abs(self.point - self.start)[self.prior.covered & ~self.objective.layout.bounded].max(initial=0)
-        )
+    def extent(self, move: Floats) -> float:
+        return float(np.abs(move[self.space.unitless]).max(initial=0))
 
     def violations(self) -> Floats:
         """By how much each free coordinate on a corner breaks the optimality conditions, beyond rounding."""
@@ -128,12 +128,14 @@ class _Run:
 
     def search(self, target: Floats, promise: float) -> bool:
         """Backtracks until the gain is a fair share of the promise. Only a whole step lands on new corners."""
-        length = min(1.0, 5 / np.abs(self.step[self.space.unitless]).max(initial=1))
+        longest = self.extent(self.step)
+        length = self.reach / longest if longest > self.reach else 1.0
         for attempt in range(60):
             point = target if length == 1 else self.point + length * self.step
             if (point == self.point).all():
                 break
             if self.move(point, self.here.value + 1e-4 * length * promise - self.rounding * (attempt == 0)):
+                self.reach = max(3.0, length * longest * (1 if attempt else 2))
                 return True
             length *= 0.5 if attempt < 4 else 0.2
         return False

@@ -1,0 +1,236 @@
+"""`load`: from a saved document back to a Fit. The model's text goes through the same parser as any other."""
+
+import json
+import math
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import numpy as np
+
+from thetahat.api.estimates import Evidence
+from thetahat.api.provenance import Provenance
+from thetahat.api.request import Request, request
+from thetahat.api.result import Fit
+from thetahat.api.saving import FORMAT, LEARNT, VERSION, checksum
+from thetahat.arrays import Floats
+from thetahat.certify import Certificate, Solution
+from thetahat.certify.solution import Status
+from thetahat.data import Level
+from thetahat.design import Basis, Encoding
+from thetahat.errors import DataError, ModelError
+from thetahat.inference.cases import Matched
+from thetahat.inference.uncertainty import Uncertainty, gaussian_parts
+from thetahat.language import Atom, Formula, Model, Quantity, bind
+from thetahat.objective import Layout
+from thetahat.objective.prepare import objective_over, require_rows, rows_of, usable_rows
+from thetahat.objective.response import MAX_LEVELS, has_levels
+from thetahat.objective.scheme import resolve
+from thetahat.present.files import PathLike
+from thetahat.symbolic.unknowns import edge_variable, unknowns_of
+
+T = TypeVar("T")
+
+
+def load(path: PathLike, data: object = None) -> Fit:
+    """A fit that `Fit.save` wrote. It predicts and summarises as it stands.
+
+    Args:
+        path: The JSON file.
+        data: The data that was fitted, for what needs the rows: residuals, plots, profiles and the like.
+    """
+    name = os.fspath(path)
+    try:
+        content = Path(path).expanduser().read_bytes()
+    except OSError as error:
+        raise DataError(f"Cannot read {name}: {error.strerror}.") from None
+    return restored(content, name, data)
+
+
+def restored(content: bytes, name: str, data: object = None) -> Fit:
+    """From what was saved. `name` is for errors."""
+    document = _checked(content, name)
+    try:
+        asked, solution = _request(document), _solution(document)
+        origin = Provenance(float(document["nobs"]), _typed(document["dropped"], int), _texts(document["about_data"]))
+        _require(0 < origin.nobs < math.inf, "nobs is not a positive number")
+        df = float(document["df"])
+        uncertainty = _uncertainty(document, solution, origin.nobs)
+    except (KeyError, TypeError, ValueError, IndexError, AttributeError, OverflowError, ModelError) as error:
+        problem = f"it has no field {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise DataError(f"{name} is damaged: {problem}. Fit the model and save it again.") from None
+    evidence = None if data is None else _evidence(asked, solution, origin, data)
+    fit = Fit(asked, solution, origin, evidence)
+    fit.uncertainty, fit.df = uncertainty, int(df) if df.is_integer() else df
+    return fit
+
+
+def _checked(content: bytes, name: str) -> dict[str, Any]:
+    try:
+        text = content.decode("utf-8-sig")
+        document = json.loads(text)
+    except (ValueError, RecursionError):
+        cause = "is damaged or cut short" if FORMAT.encode() in content[:200] else "is not a saved fit"
+        raise DataError(f"{name} {cause}: it is not valid JSON. A fit is written by Fit.save or --save.") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise DataError(f"{name} is not a saved fit. One is written by Fit.save or --save, not by --json.")
+    version = document.get("version")
+    if isinstance(version, int) and version > VERSION:
+        raise DataError(
+            f"{name} is in version {version} of the format, and this thetahat reads up to version {VERSION}. "
+            "Upgrade thetahat to load this newer file."
+        )
+    if version != VERSION or document.get("sha256") != checksum(text):
+        raise DataError(f"{name} is damaged or was edited: it does not match its checksum. Save the fit again.")
+    return document
+
+
+def _require(condition: Any, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
+
+
+def _typed(value: Any, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        raise TypeError(f"a {type(value).__name__} stands where a {kind.__name__} belongs")
+    return value
+
+
+def _texts(values: Any) -> tuple[str, ...]:
+    return tuple(_typed(value, str) for value in _typed(values, list))
+
+
+def _vector(values: Any, size: int) -> Floats:
+    array = np.array(values, dtype=float)
+    _require(array.shape == (size,), f"a list has {array.size} numbers where {size} belong")
+    return array
+
+
+def _triangle(rows: Any, size: int) -> Floats:
+    _require(list(map(len, rows)) == list(range(1, size + 1)), f"a matrix is not a triangle of {size} rows")
+    matrix = np.zeros((size, size))
+    for k, row in enumerate(rows):
+        matrix[k, : k + 1] = _vector(row, k + 1)
+    return matrix
+
+
+def _symmetric(rows: Any, size: int) -> Floats:
+    lower = _triangle(rows, size)
+    return lower + np.tril(lower, -1).T
+
+
+def _levels(values: Any) -> tuple[Level, ...]:
+    levels = tuple(float(value["number"]) if isinstance(value, dict) else value for value in _typed(values, list))
+    _require(len(set(levels)) == len(levels) and None not in levels, "a level is repeated or empty")
+    return levels
+
+
+def _request(document: Mapping[str, Any]) -> Request:
+    return request(document["model"], **document["options"])
+
+
+def _model(document: Mapping[str, Any]) -> Model:
+    asked, columns = _request(document), _texts(document["columns"])
+    taken = tuple(sorted(asked.scheme.mentioned()))
+    any_case = _typed(document["any_case"], bool)
+    return bind(asked.text, columns, family=asked.family, fixed=tuple(asked.fixed), from_file=any_case, taken=taken)
+
+
+def _layout(document: Mapping[str, Any]) -> Layout:
+    model, labels = _model(document), _levels(document["response_levels"])
+    _require(has_levels(model.family) <= len(labels) <= MAX_LEVELS, "the response has too few or too many levels")
+    limits = {(entry["parameter"], entry["side"] == "high"): float(entry["value"]) for entry in document["limits"]}
+    unknowns = unknowns_of(model, len(labels) if has_levels(model.family) else 2, frozenset(limits))
+    positions = {predictor.parameter.name: k for k, predictor in enumerate(unknowns.predictors)}
+    edges = {edge_variable(positions[name], upper): value for (name, upper), value in limits.items()}
+    encodings = {name: _encoding(formula, document["formulas"][name]) for name, formula in model.formulas.items()}
+    bases = {name: _basis(document["standardising"][name], len(e.names)) for name, e in encodings.items()}
+    return Layout(unknowns, encodings, bases, _request(document).fixed, edges, labels)
+
+
+def _transforms(quantity: Quantity) -> Iterator[Atom]:
+    for source in quantity.sources.values():
+        if isinstance(source, Atom):
+            yield from (source, *_transforms(source.argument))
+
+
+def _encoding(formula: Formula, saved: Mapping[str, Any]) -> Encoding:
+    quantities = [*(atom.argument for atom in formula.atoms), *formula.offsets]
+    atoms = [*formula.atoms, *(atom for quantity in quantities for atom in _transforms(quantity))]
+    # A transform without its state would learn a new one from the rows to predict.
+    states = {atom.name: _state(atom, saved["transforms"][atom.name]) for atom in atoms if atom.function in LEARNT}
+    levels = {name: _levels(values) for name, values in saved["levels"].items()}
+    _require(all(levels.values()), "a factor has no levels")
+    _require(all(atom.name in levels for atom in atoms if atom.function == "C"), "a factor has no levels")
+    return Encoding(formula, levels, states, _texts(saved["columns"]))
+
+
+def _state(atom: Atom, saved: Mapping[str, Any]) -> dict[str, Any]:
+    state: dict[str, Any] = {k: None if saved[k] is None else np.array(saved[k], float) for k in LEARNT[atom.function]}
+    if atom.function == "poly":
+        _require(atom.options.get("raw") or all(v is not None for v in state.values()), f"{atom.name} has no state")
+        return {key: dict(enumerate(values)) for key, values in state.items() if values is not None}
+    return state | ({"knots": state["knots"].tolist()} if "knots" in state else {})
+
+
+def _basis(saved: Mapping[str, Any], width: int) -> Basis:
+    whitening = None if saved["whitening"] is None else _triangle(saved["whitening"], width).T.copy()
+    return Basis(_vector(saved["centre"], width), _vector(saved["scale"], width), whitening)
+
+
+def _solution(document: Mapping[str, Any]) -> Solution:
+    layout, saved, verdict = _layout(document), document["coordinates"], document["certificate"]
+    _require(
+        saved["names"] == layout.coordinates and document["names"] == layout.names, "its names are not its model's"
+    )
+    _require(verdict["status"] in get_args(Status), "its status is not one of thetahat's")
+    regular, hessian = _vector(saved["regular"], layout.size) > 0, np.zeros((layout.size, layout.size))
+    hessian[np.ix_(regular, regular)] = -_symmetric(saved["information"], int(regular.sum()))
+    solution = Solution(
+        layout=layout,
+        point=_vector(saved["values"], layout.size),
+        loglik=float(document["loglik"]),
+        logposterior=float(document["logposterior"]),
+        hessian=hessian,
+        regular=regular,
+        certificate=Certificate(verdict["status"], _typed(verdict["reason"], str)),
+        exact={name: float(value) for name, value in document["on_boundary"].items()},
+        no_error={name: _typed(reason, str) for name, reason in document["no_error"].items()},
+    )
+    stated = _vector(document["estimates"], len(layout.names))
+    # Another machine's linear algebra may round an ill-conditioned basis differently.
+    slack = 1e-6 * np.nan_to_num(np.linalg.norm(solution.natural_root(solution.root), axis=1))
+    agree = np.isclose(solution.estimates, stated, rtol=1e-6, atol=slack + 1e-12 * np.abs(solution.point).sum())
+    _require(agree.all(), "its estimates do not follow from its coordinates")
+    return solution
+
+
+def _uncertainty(document: Mapping[str, Any], solution: Solution, nobs: float) -> Uncertainty:
+    df, scores = document["residual_df"], document["coordinates"]["score_information"]
+    _require(df is None or gaussian_parts(solution.layout), "its model has no residual degrees of freedom")
+    information = None if scores is None else _symmetric(scores, solution.layout.size)
+    return Uncertainty(solution, nobs, None if df is None else float(df), information)
+
+
+def _evidence(asked: Request, solution: Solution, origin: Provenance, data: object) -> Evidence:
+    layout, table = solution.layout, asked.table(data)
+    model, matched = layout.unknowns.model, Matched(table, layout)
+    scheme = resolve(asked.scheme, table.names, table.from_file)
+    usable = usable_rows(model, matched, scheme)
+    require_rows(usable)
+    objective = objective_over(layout, rows_of(layout, usable.table, scheme))
+    nobs, mend = objective.rows.total_weight, "To apply the fit to other rows, pass them to predict."
+    if not math.isclose(nobs, origin.nobs, rel_tol=1e-9):
+        raise DataError(
+            f"This is not the data that was fitted: it has {nobs:,g} usable rows, not {origin.nobs:,g}. {mend}"
+        )
+    with np.errstate(all="ignore"):
+        loglik = objective.without_prior(solution.point, 0).value
+    if math.isfinite(solution.loglik) and not math.isclose(
+        loglik, solution.loglik, rel_tol=1e-9, abs_tol=1e-7 * nobs**0.5
+    ):
+        raise DataError(
+            f"This is not the data that was fitted: its log-likelihood is {loglik:.10g}, not {solution.loglik:.10g}. {mend}"
+        )
+    return Evidence(objective, usable.table)

@@ -1,0 +1,139 @@
+"""A fit as a JSON document. docs/saving.md defines the format, which every later release must go on reading."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import thetahat
+from thetahat.arrays import Floats
+from thetahat.data import Level
+from thetahat.design import Basis, Encoding
+from thetahat.families import Range
+from thetahat.objective import Layout
+from thetahat.solve.newton import restricted
+from thetahat.symbolic.unknowns import edge_variable
+
+if TYPE_CHECKING:
+    from thetahat.api.predicting import Predicting
+
+FORMAT, VERSION = "thetahat fit", 1
+# What each transform learns from the data.
+LEARNT = {
+    "center": ("center", "scale"),
+    "scale": ("center", "scale"),
+    "poly": ("alpha", "norms2"),
+    "bs": ("lower_bound", "upper_bound", "knots"),
+    "cr": ("lower_bound", "upper_bound", "knots", "constraints"),
+}
+
+
+def text_of(fit: Predicting) -> str:
+    """One line for each field."""
+    fields = {key: json.dumps(value, allow_nan=False, ensure_ascii=False) for key, value in _document(fit).items()}
+    body = ",\n".join(f'  "{key}": {value}' for key, value in fields.items())
+    return f'{{\n{body},\n  "sha256": "{checksum(f"{{{body}}}")}"\n}}\n'
+
+
+def checksum(text: str) -> str:
+    """Of the values alone, so that a file may be indented, reordered or have 1.0 written as 1."""
+    document = json.loads(text, parse_int=float)
+    document.pop("sha256", None)
+    return hashlib.sha256(json.dumps(document, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def _document(fit: Predicting) -> dict[str, Any]:
+    asked, solution, layout, uncertainty = fit.request, fit.solution, fit.solution.layout, fit.uncertainty
+    root = solution.natural_root(solution.root)
+    options = {"family": asked.family, **asdict(asked.scheme), "fixed": dict(asked.fixed), "start": dict(asked.start)}
+    scores = uncertainty.score_information
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "written_by": f"thetahat {thetahat.__version__}",
+        "model": asked.text,
+        "options": options | {"firth": asked.firth, "seed": asked.seed},
+        "columns": fit.model.header,
+        "any_case": bool(fit.model.renamed),
+        "response_levels": list(map(_level, layout.labels)),
+        "formulas": {name: _formula(encoding) for name, encoding in layout.encodings.items()},
+        "names": layout.names,
+        "estimates": _numbers(solution.estimates),
+        "covariance": _triangle(root @ root.T),
+        "on_boundary": {name: _numbers(value) for name, value in solution.exact.items()},
+        "no_error": dict(solution.no_error),
+        "loglik": _numbers(solution.loglik),
+        "logposterior": _numbers(solution.logposterior),
+        "df": _numbers(fit.df),
+        "nobs": fit.provenance.nobs,
+        "dropped": fit.provenance.dropped,
+        "residual_df": uncertainty.residual_df,
+        "certificate": {"status": fit.certificate.status, "reason": fit.certificate.reason},
+        "about_data": fit.provenance.sentences,
+        "limits": _limits(layout),
+        "standardising": {name: _basis(basis) for name, basis in layout.bases.items()},
+        "coordinates": {
+            "names": layout.coordinates,
+            "ranges": {layout.coordinates[k]: _range(layout.bounds(k)) for k in layout.plain},
+            "values": _numbers(solution.point),
+            "regular": solution.regular.tolist(),
+            "information": _triangle(-restricted(solution.hessian, solution.regular)),
+            "score_information": None if scores is None else _triangle(scores),
+        },
+    }
+
+
+def _numbers(values: Any) -> Any:
+    """JSON has no NaN or infinity: the first is null, and the second the text that `float` reads."""
+    array = np.asarray(values, dtype=float)
+    if np.isfinite(array).all():
+        return array.tolist()
+    if array.ndim:
+        return list(map(_numbers, array))
+    return None if np.isnan(array) else str(float(array))
+
+
+def _range(bounds: Range) -> Any:
+    return _numbers([bounds.low, bounds.high])
+
+
+def _triangle(matrix: Floats) -> list[Any]:
+    return [_numbers(row[: k + 1]) for k, row in enumerate(matrix)]
+
+
+def _level(level: Level) -> Any:
+    return {"number": str(level)} if isinstance(level, float) and math.isinf(level) else level
+
+
+def _formula(encoding: Encoding) -> dict[str, Any]:
+    return {
+        "columns": encoding.names,
+        "levels": {name: list(map(_level, levels)) for name, levels in encoding.levels.items()},
+        "transforms": {name: _state(name, state) for name, state in encoding.states.items()},
+    }
+
+
+def _state(name: str, state: Mapping[str, Any]) -> dict[str, Any]:
+    learnt = {key: state.get(key) for key in LEARNT[name.partition("(")[0]]}
+    listed = {key: [v[k] for k in range(len(v))] if isinstance(v, dict) else v for key, v in learnt.items()}
+    return {key: None if value is None else _numbers(value) for key, value in listed.items()}
+
+
+def _basis(basis: Basis) -> dict[str, Any]:
+    whitening = None if basis.whitening is None else _triangle(basis.whitening.T)
+    return {"centre": _numbers(basis.centre), "scale": _numbers(basis.scale), "whitening": whitening}
+
+
+def _limits(layout: Layout) -> list[dict[str, Any]]:
+    return [
+        {"parameter": predictor.parameter.name, "side": side, "value": layout.edges[variable]}
+        for k, predictor in enumerate(layout.predictors)
+        for side in ("low", "high")
+        if (variable := edge_variable(k, side == "high")) in layout.edges
+    ]

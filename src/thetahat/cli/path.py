@@ -1,0 +1,77 @@
+"""thetahat path"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import thetahat
+from thetahat.cli import fit, options
+from thetahat.cli.console import print_json
+from thetahat.errors import ModelError
+
+if TYPE_CHECKING:
+    from thetahat import Path
+
+
+def command(
+    context: typer.Context,
+    model: options.Model,
+    file: options.File,
+    over: Annotated[
+        str, typer.Option("--over", metavar="NAME[=V,V,...]", help="The constant to scan, with or without its values.")
+    ],
+    cv: Annotated[int | None, typer.Option("--cv", metavar="K", help="Choose the best by K-fold validation.")] = None,
+    json: options.Json = False,
+    plot: Annotated[str | None, typer.Option("--plot", metavar="FILE", help="Draw the path: PNG, SVG or PDF.")] = None,
+    family: options.Family = None,
+    weights: options.Weights = None,
+    start: options.Start = None,
+    fixed: options.Fixed = None,
+    right_censored: options.RightCensored = None,
+    left_censored: options.LeftCensored = None,
+    upper: options.Upper = None,
+    truncated: options.Truncated = None,
+    seed: options.Seed = 0,
+    sep: options.Sep = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    sheet: options.Sheet = None,
+    header: options.Header = None,
+) -> None:
+    """Fit a model at many widths of a prior.
+
+    \b
+    Examples:
+      thetahat path "low ~ Bernoulli(p); p ~ age + lwt; p[*] ~ Laplace(0, b)" births.csv --over b --cv 10
+      thetahat path "dist ~ Normal(mu, 15); mu ~ speed; mu[*] ~ Normal(0, s)" cars.csv --over s=0.1,1,10
+    """
+    if plot is not None and not plot.lower().endswith((".png", ".svg", ".pdf")):
+        raise ModelError(f"--plot takes a file whose name ends in .png, .svg or .pdf, not {plot!r}.")
+    text, data = options.model_text(model), options.data_file(context.params)
+    path = thetahat.path(text, data, _scan(over), cv, **options.fit_options(context.params))
+    if plot is not None:
+        path.plot(on_screen=False).savefig(plot, dpi=150)
+    if json:
+        print_json(_record(path, chosen=cv is not None))
+    else:
+        print(path.summary() if cv is None else f"{path.summary()}\n\n{path.best.summary()}")
+
+
+def _scan(text: str) -> str | dict[str, list[float]]:
+    name, equals, values = text.partition("=")
+    try:
+        return {name.strip(): [float(value) for value in values.split(",")]} if equals else name.strip()
+    except ValueError:
+        raise ModelError(f"--over takes a name, or a name and numbers such as b=0.01,0.1,1, not {text!r}.") from None
+
+
+def _record(path: Path, chosen: bool) -> dict[str, Any]:
+    record = {
+        "over": path.name,
+        "values": path.values.tolist(),
+        "params": path.params.to_dict("list"),
+        **{str(name): column.tolist() for name, column in path.scores.items()},
+    }
+    return record | ({"best_value": path.best_value, "best": fit.record(path.best)} if chosen else {})

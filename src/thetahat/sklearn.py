@@ -1,0 +1,128 @@
+"""scikit-learn estimators, for pipelines and grid searches. They need the extra: pip install "thetahat[sklearn]"."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+
+from thetahat.api.fitting import fit
+from thetahat.api.loading import restored
+from thetahat.api.saving import text_of
+from thetahat.arrays import Floats
+from thetahat.language.outline import outline
+
+
+class _Estimator(BaseEstimator):  # type: ignore[misc]
+    prior: str | None
+    width: float
+
+    def _fit(self, family: str, x: Floats, y: Any, sample_weight: Any, fixed: Mapping[str, float] | None) -> None:
+        columns = _columns(x)
+        model, fixed = f"y ~ {' + '.join(columns)}", dict(fixed or {})
+        (parameter,) = outline(model, family).formulas
+        if self.prior is not None:
+            model += f"; {parameter}[*] ~ {self.prior}"
+            fixed |= {"width": self.width} if "width" in outline(model, family).mentioned else {}
+        weights = {} if sample_weight is None else {"weight": _check_sample_weight(sample_weight, x)}
+        self.fit_ = fit(
+            model, {**columns, **weights, "y": y}, family=family, weights=next(iter(weights), None), fixed=fixed
+        )
+        layout = self.fit_.solution.layout
+        estimates = self.fit_.fixed | self.fit_.params.to_dict()
+        names = (layout.coordinates[block] for block, _ in layout.linear)
+        self._table = np.array([[estimates[name] for name in block] for block in names])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the fit as `Fit.save` writes it, and so no rows of the data."""
+        state = dict(super().__getstate__())
+        return state | ({"fit_": text_of(state["fit_"]).encode()} if "fit_" in state else {})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | ({"fit_": restored(state["fit_"], "The pickle")} if "fit_" in state else {}))
+
+    def _predicted(self, x: Any, what: str | None) -> Floats:
+        check_is_fitted(self)
+        return self.fit_.predict(_columns(validate_data(self, x, reset=False, dtype=float)), what).to_numpy()
+
+
+def _columns(x: Floats) -> dict[str, Floats]:
+    return {f"x{j}": column for j, column in enumerate(x.T)}
+
+
+class ThetahatRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
+    """Regression with any family, and a prior on each coefficient but the intercept. By default, Ridge(alpha=1).
+
+    Args:
+        family: As in `thetahat.fit`, such as "Poisson" or "StudentT(4, mu, sigma)".
+        prior: Such as "Laplace(0, width)" for the lasso, or None for plain maximum likelihood.
+        width: The value of `width` in the prior, to search over.
+        fixed: As in `thetahat.fit`.
+
+    Attributes:
+        fit_: The `thetahat.Fit`, in which the columns are x0, x1, ... and the response is y.
+        coef_, intercept_: On the link's scale.
+    """
+
+    def __init__(
+        self,
+        family: str = "Normal(mu, 1)",
+        prior: str | None = "Normal(0, width)",
+        width: float = 1.0,
+        fixed: Mapping[str, float] | None = None,
+    ) -> None:
+        self.family, self.prior, self.width, self.fixed = family, prior, width, fixed
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y = validate_data(self, X, y, dtype=float, y_numeric=True)
+        self._fit(self.family, X, y.astype(float), sample_weight, self.fixed)
+        self.intercept_, self.coef_ = float(self._table[0, 0]), self._table[0, 1:]
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        """The response's mean."""
+        return self._predicted(X, None)[:, 0]
+
+
+class ThetahatClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
+    """Logistic or softmax regression, with a prior on each coefficient but the intercepts.
+
+    For two classes the default is LogisticRegression(C=1). With more, coefficients are against the first class.
+
+    Args:
+        prior, width: As for `ThetahatRegressor`.
+
+    Attributes:
+        fit_: The `thetahat.Fit`, in which the columns are x0, x1, ... and y is the position in `classes_`.
+        coef_, intercept_: Log-odds against the first class: one row for two classes, else one for each class.
+    """
+
+    def __init__(self, prior: str | None = "Normal(0, width)", width: float = 1.0) -> None:
+        self.prior, self.width = prior, width
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y = validate_data(self, X, y, dtype=float)
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        self._seen = np.flatnonzero(np.bincount(codes, _check_sample_weight(sample_weight, X)))
+        if len(self._seen) < 2:
+            raise ValueError("A classifier needs two classes or more, but these rows have only one class.")
+        self._fit("Categorical", X, codes, sample_weight, None)
+        table = np.zeros((len(self.classes_), X.shape[1] + 1))
+        table[:, 0] = -np.inf  # for a class whose rows all have no weight
+        table[self._seen] = np.vstack([0 * self._table[0], self._table])
+        table = table[1:] if len(table) == 2 else table
+        self.intercept_, self.coef_ = table[:, 0], table[:, 1:]
+        return self
+
+    def predict_proba(self, X: Any) -> Floats:
+        seen = self._predicted(X, "probabilities")
+        chances = np.zeros((len(seen), len(self.classes_)))
+        chances[:, self._seen] = seen
+        return chances
+
+    def predict(self, X: Any) -> Any:
+        positions = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[positions]

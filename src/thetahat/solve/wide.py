@@ -1,0 +1,85 @@
+"""Newton's method for a smooth prior on far more coefficients than there are rows.
+
+The likelihood's Hessian then has low rank and the prior's is diagonal, so a step is found from a
+system with an unknown for each row's predictors, not one for each coefficient (Woodbury's identity).
+"""
+
+import numpy as np
+
+from thetahat.arrays import Floats, Mask
+from thetahat.objective import Objective
+from thetahat.objective.working_set import MODEST
+from thetahat.solve.newton import EPS, SETTLED
+
+
+def is_wide(objective: Objective) -> bool:
+    prior, layout = objective.prior, objective.layout
+    if prior is None or prior.corners is not None or not objective.in_memory or layout.size <= MODEST:
+        return False
+    unknowns = objective.rows.size * len(layout.predictors) + objective.unrestrained.sum()
+    return bool(2 * unknowns < layout.size) and not objective.likelihood.kinks
+
+
+def climb_by_rows(objective: Objective, start: Floats, free: Mask) -> tuple[Floats, bool]:
+    """The highest point reached, and whether the score is zero there. It gives up where a step leads downhill."""
+    layout, size = objective.layout, objective.rows.total_weight
+    point, here = start, objective(start, 1)
+    for _ in range(100):
+        try:
+            step = _step(objective, point, here.gradient, free)
+        except np.linalg.LinAlgError:
+            break
+        decrement, rounding = float(here.gradient[free] @ step[free]), 8 * EPS * (abs(here.value) + size + len(point))
+        longest = np.abs(step[layout.unitless]).max(initial=0)
+        if abs(decrement) <= 1e-17 * size and longest <= SETTLED:
+            return point + step, True
+        if not decrement > 0:
+            break
+        for length in min(1, 3 / max(longest, 1)) * 0.5 ** np.arange(30):
+            trial = objective(point + length * step, 1)
+            if trial.value >= here.value + 1e-4 * length * decrement - rounding:
+                point, here = point + length * step, trial
+                break
+        else:
+            break
+    return point, False
+
+
+def _step(objective: Objective, point: Floats, gradient: Floats, free: Mask) -> Floats:
+    """Solves (ZᵀWZ + D) s = g through t = WZs, where Z maps coordinates to the rows' predictors."""
+    layout, rows, expansion, prior = objective.layout, objective.rows, objective.expansion, objective.prior
+    assert prior is not None
+    stiffness, count = -prior.curvatures(point), len(layout.predictors)
+    eliminated = free & (stiffness > 0)
+    kept = np.flatnonzero(free & ~eliminated)
+    if len(kept) > layout.size // 2:
+        raise np.linalg.LinAlgError
+    softness = np.divide(1, stiffness, out=np.zeros(layout.size), where=eliminated)
+
+    arrays = [
+        np.ones((rows.size, 1)) if (matrix := rows.matrices.get(p.parameter.name)) is None else matrix.array
+        for p in layout.predictors
+    ]
+    arrays = [array if isinstance(array, np.ndarray) else array.toarray() for array in arrays]
+    weights = np.zeros((count, count, rows.size))
+    for (j, k), curvature in zip(expansion.pairs, objective.rowwise(expansion.hessian, point), strict=True):
+        weights[j, k] = weights[k, j] = -curvature * (1 if rows.weights is None else rows.weights)
+
+    # For each predictor: how t, the kept coordinates and the gradient move it.
+    width = count * rows.size
+    moves = np.zeros((count, rows.size, width + len(kept) + 1))
+    for j, (array, block) in enumerate(zip(arrays, layout.blocks, strict=True)):
+        scaled, own = array * np.sqrt(softness[block]), np.flatnonzero((kept >= block.start) & (kept < block.stop))
+        moves[j, :, j * rows.size : (j + 1) * rows.size] = scaled @ scaled.T
+        moves[j][:, width + own] = -array[:, kept[own] - block.start]
+        moves[j, :, -1] = array @ (softness * gradient)[block]
+    top = np.einsum("jkn,knm->jnm", weights, moves).reshape(width, -1)
+    bottom = np.c_[-moves[:, :, width:-1].reshape(width, -1).T, np.diag(stiffness[kept]), gradient[kept]]
+    top[np.diag_indices(width)] += 1
+    system = np.vstack([top, bottom])
+    solution = np.linalg.solve(system[:, :-1], system[:, -1])
+
+    pulls = np.concatenate([t @ array for t, array in zip(solution[:width].reshape(count, -1), arrays, strict=True)])
+    step: Floats = softness * np.where(eliminated, gradient - pulls, 0)
+    step[kept] = solution[width:]
+    return step
