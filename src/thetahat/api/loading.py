@@ -156,6 +156,7 @@ def _transforms(quantity: Quantity) -> Iterator[Atom]:
 
 
 def _encoding(formula: Formula, saved: Mapping[str, Any]) -> Encoding:
+    _require(saved["link"] == formula.link.name, "a link is not its model's")
     quantities = [*(atom.argument for atom in formula.atoms), *formula.offsets]
     atoms = [*formula.atoms, *(atom for quantity in quantities for atom in _transforms(quantity))]
     # A transform without its state would learn a new one from the rows to predict.
@@ -231,6 +232,7 @@ def _evidence(asked: Request, solution: Solution, origin: Provenance, data: obje
         loglik, solution.loglik, rel_tol=1e-9, abs_tol=1e-7 * nobs**0.5
     ):
         raise DataError(
-            f"This is not the data that was fitted: its log-likelihood is {loglik:.10g}, not {solution.loglik:.10g}. {mend}"
+            f"This is not the data that was fitted: its log-likelihood is {loglik:.10g}, not {solution.loglik:.10g}. "
+            f"{mend}"
         )
     return Evidence(objective, usable.table)

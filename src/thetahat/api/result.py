@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from thetahat.api import summarising
-from thetahat.api.inferring import Inferring
+from thetahat.api.predicting import Predicting
 from thetahat.errors import ModelError
+from thetahat.present.files import PathLike, write_atomically
 from thetahat.present.summary import Summary
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
     from thetahat.derivation import Derivation
 
 
-class Fit(Inferring):
+class Fit(Predicting):
     """The result of `thetahat.fit`."""
 
     def summary(self) -> Summary:
@@ -27,7 +33,49 @@ class Fit(Inferring):
         seen = self.request.scheme
         if seen.right_censored or seen.left_censored or seen.upper or any(end is not None for end in seen.truncated):
             raise ModelError("Derivations are for rows that are neither censored nor truncated.")
+        if self.request.firth or self.fixed.keys() - self.model.known.keys():
+            raise ModelError("Derivations are for fits with neither Firth's penalty nor a fixed coefficient.")
         return derive_model(self.model)
+
+    def plot(
+        self,
+        kind: str | None = None,
+        *,
+        x: str | None = None,
+        by: str | bool | None = None,
+        at: Mapping[str, Any] | None = None,
+        parameters: str | Sequence[str] = (),
+        level: float = 0.95,
+        ax: Axes | None = None,
+    ) -> Figure:
+        """A Matplotlib figure: by default the fit over the data, a Q-Q plot and the residuals.
+
+        Args:
+            kind: "fit", which is whichever of "histogram", "curve" and "survival" suits the model; or one of those;
+                or "qq", "residuals", "profile" or "contour".
+            x: The column along a curve or a plot of residuals.
+            by: A column whose values each get a curve; False for one curve.
+            at: Values for a curve's other covariates, which are otherwise at their median or commonest level.
+            parameters: The estimates to profile, or the two of a contour.
+            level: Of bands, envelopes and cut-offs.
+            ax: Axes to draw one panel on.
+        """
+        from thetahat.api.plotting import Choices, figure_of
+
+        names = [parameters] if isinstance(parameters, str) else list(parameters)
+        return figure_of(self, kind, Choices(x, by, dict(at or {}), names, level), ax)
+
+    def report(self, path: PathLike, *, title: str | None = None) -> Path:
+        """Writes one self-contained HTML page: the verdict, the estimates, plots and the derivation."""
+        from thetahat.api.plotting import report_of
+
+        return write_atomically(path, report_of(self, title))
+
+    def save(self, path: PathLike) -> Path:
+        """Writes the fit as JSON, with none of its rows, for `thetahat.load`."""
+        from thetahat.api.saving import text_of
+
+        return write_atomically(path, text_of(self))
 
     def __repr__(self) -> str:
         return str(self.summary())

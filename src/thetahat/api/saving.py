@@ -58,6 +58,7 @@ def _document(fit: Predicting) -> dict[str, Any]:
         "version": VERSION,
         "written_by": f"thetahat {thetahat.__version__}",
         "model": asked.text,
+        "statements": fit.model.statements,
         "options": options | {"firth": asked.firth, "seed": asked.seed},
         "columns": fit.model.header,
         "any_case": bool(fit.model.renamed),
@@ -81,6 +82,7 @@ def _document(fit: Predicting) -> dict[str, Any]:
         "coordinates": {
             "names": layout.coordinates,
             "ranges": {layout.coordinates[k]: _range(layout.bounds(k)) for k in layout.plain},
+            "shares": layout.unknowns.shares,
             "values": _numbers(solution.point),
             "regular": solution.regular.tolist(),
             "information": _triangle(-restricted(solution.hessian, solution.regular)),
@@ -113,6 +115,7 @@ def _level(level: Level) -> Any:
 
 def _formula(encoding: Encoding) -> dict[str, Any]:
     return {
+        "link": encoding.formula.link.name,
         "columns": encoding.names,
         "levels": {name: list(map(_level, levels)) for name, levels in encoding.levels.items()},
         "transforms": {name: _state(name, state) for name, state in encoding.states.items()},

@@ -120,6 +120,7 @@ class Model:
     priors: tuple[Prior, ...]
     statements: tuple[str, ...]  # for display
     renamed: Mapping[str, str]  # names in the text that took a header in another letter case
+    header: tuple[str, ...] = ()  # the columns that the text names or that `.` stands for, in the table's order
 
     @property
     def family(self) -> Family:

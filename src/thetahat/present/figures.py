@@ -63,7 +63,7 @@ def name_ticks(axes: Axes, names: Sequence[object]) -> None:
 
 def legend(axes: Axes, entries: Sequence[tuple[Any, object]], title: str = "", **options: Any) -> None:
     """`entries` pairs each artist with its label."""
-    options = {"frameon": False, "fontsize": "small", "title_fontsize": "small", "loc": "best"} | options
+    options = {"edgecolor": "#dddddd", "fontsize": "small", "title_fontsize": "small", "loc": "best"} | options
     # Matplotlib drops labels that start with an underscore, so the real ones go in afterwards.
     box = axes.legend([artist for artist, _ in entries], ["entry"] * len(entries), title=shortened(title), **options)
     for text, (_, name) in zip(box.get_texts(), entries, strict=True):

@@ -87,8 +87,8 @@ STYLE = """
 """
 
 
-def html(contents: Contents) -> str:
-    """For an element of class "thetahat"."""
+def html(contents: Contents, verdict: bool = True) -> str:
+    """For an element of class "thetahat". A page that leads with the verdict leaves it out here."""
     head = "".join(f'<th scope="col">{escape(heading)}</th>' for heading in ["", *contents.columns])
     rows = "".join(
         f'<tr><th scope="row">{escape(name)}</th>{"".join(f"<td>{escape(cell)}</td>" for cell in cells)}</tr>'
@@ -101,6 +101,7 @@ def html(contents: Contents) -> str:
     return (
         f"<pre>{escape(statements)}</pre><p>{escape(' '.join(contents.about_data))}</p>"
         f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table></div>'
-        f"<p>{statistics}</p><p><b>{certificate.status.capitalize()} maximum.</b> {escape(certificate.reason)}</p>"
+        f"<p>{statistics}</p>"
+        + f"<p><b>{certificate.status.capitalize()} maximum.</b> {escape(certificate.reason)}</p>" * verdict
         + "".join(f'<p class="note">{escape(note)}</p>' for note in contents.notes)
     )

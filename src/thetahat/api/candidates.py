@@ -1,0 +1,60 @@
+"""The families that might suit one column, as model text."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from thetahat.data import Factor, Table
+from thetahat.errors import ModelError
+from thetahat.families import Family, all_families
+from thetahat.language.spelling import quoted
+from thetahat.objective.response import has_levels, is_binary
+
+KINDS = ("mass", "density")
+MANY_VALUES = 20  # whole numbers with this many distinct values may as well be rounded measurements
+
+
+@dataclass(frozen=True)
+class Candidates:
+    models: dict[str, str]  # by the family's name
+    notes: tuple[str, ...]
+
+
+def candidates(table: Table, column: str, kind: str | None, is_interval: bool) -> Candidates:
+    if kind not in (None, *KINDS):
+        raise ModelError(f'`kind` is "mass" for counts or "density" for measurements, not {kind!r}.')
+    if "`" in column or "\n" in column:
+        raise ModelError(f"A model cannot name the column {column!r}, which has a backtick or a line break. Rename it.")
+    values, notes = table.column(column), []
+    if isinstance(values, Factor):
+        families = [family for family in all_families() if has_levels(family)]
+    else:
+        distinct = np.unique(values[np.isfinite(values)]).astype(float)
+        counts = bool((distinct == np.floor(distinct)).all() and (distinct >= 0).all())
+        kinds = (
+            [kind]
+            if kind
+            else KINDS
+            if counts and (len(distinct) >= MANY_VALUES or is_interval)
+            else [KINDS[not counts]]
+        )
+        families = [
+            family
+            for family in all_families()
+            if KINDS[not family.support.discrete] in kinds
+            and all(bounds.kind == "number" for bounds in family.parameters.values())
+            and not (is_binary(family) and distinct.max(initial=0) > 1)
+        ]
+        if counts and list(kinds) == ["mass"] and kind is None:
+            notes.append('The values are whole numbers, taken as counts. If they are measurements, use kind "density".')
+    return Candidates({family.name: _text(family, column, table.names) for family in families}, tuple(notes))
+
+
+def _text(family: Family, column: str, columns: tuple[str, ...]) -> str:
+    def argument(keyword: str) -> str:
+        """A parameter must not be taken for a column, nor for a slip of one."""
+        if keyword not in columns:
+            return keyword
+        return f"{keyword}={keyword}_fitted"
+
+    return f"{quoted(column)} ~ {family.name}({', '.join(map(argument, family.keywords))})"

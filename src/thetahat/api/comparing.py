@@ -1,0 +1,241 @@
+"""`compare`: fits of the same rows, ranked."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from thetahat.api.candidates import KINDS, candidates
+from thetahat.api.fitting import fit_table
+from thetahat.api.request import Request, request
+from thetahat.api.result import Fit
+from thetahat.api.sameness import require_same_rows
+from thetahat.data import Table, as_table
+from thetahat.errors import DataError, ModelError, ThetahatError
+from thetahat.inference.goodness import Goodness, goodness_of_fit
+from thetahat.language.columns import Header
+from thetahat.language.outline import outline
+from thetahat.objective.prepare import require_rows, usable_rows
+from thetahat.present import comparison
+from thetahat.present.numbers import count
+from thetahat.progress import task
+
+DRAWS = 199
+COLUMNS = ("kind", "df", "loglik", "aic", "delta_aic", "weight", "bic", "delta_bic", "gof_p", "status", "problem")
+
+
+class Comparison(pd.DataFrame):
+    """One row for each model, the best first and those that failed last. `fits` holds each Fit under its label."""
+
+    _metadata = ["fits", "notes"]  # noqa: RUF012 (pandas' own convention)
+    fits: dict[str, Fit]
+    notes: tuple[str, ...]
+
+    @property
+    def best(self) -> Fit:
+        """The fit in the first row."""
+        return self.fits[self.index[0]]
+
+    def __repr__(self) -> str:
+        return comparison.text(self, self.notes) if tuple(self.columns) == COLUMNS else super().__repr__()
+
+    def _repr_html_(self) -> str:
+        return comparison.html(self, self.notes) if tuple(self.columns) == COLUMNS else self.to_html()
+
+
+@dataclass(frozen=True)
+class _Entry:
+    label: str
+    fit: Fit | None = None
+    error: ThetahatError | None = None
+
+    @property
+    def ranked(self) -> bool:
+        return self.fit is not None and math.isfinite(self.fit.loglik)
+
+
+def compare(
+    models: str | Iterable[str | Fit] | Mapping[str, str | Fit],
+    data: object = None,
+    *,
+    by: str = "aic",
+    kind: str | None = None,
+    test: int | None = None,
+    draws: int = DRAWS,
+    **options: Any,
+) -> Comparison:
+    """Ranks models of the same response and the same rows.
+
+    Args:
+        models: Model texts or fits, in a list or under labels in a dict. Or the name of a column, to try every
+            family that suits it.
+        data: As for `fit`. The texts are all fitted to the rows that every one of them can use.
+        by: "aic" or "bic".
+        kind: For a column of whole numbers: "mass" if they are counts, "density" if they are measurements.
+        test: How many of the best get a bootstrap goodness-of-fit test. By default none; for a column 3, or 1 if
+            it is censored.
+        draws: The most replicates in each test.
+        **options: Those of `fit`, for every text.
+    """
+    if by not in ("aic", "bic"):
+        raise ModelError(f'`by` is "aic" or "bic", not {by!r}.')
+    for name, value in (("test", test or 0), ("draws", draws)):
+        if not isinstance(value, Integral) or value < 0:
+            raise ModelError(f"`{name}` takes a whole number from 0 up, not {value!r}.")
+    is_column = isinstance(models, str) and ("~" not in models or models[0] == models[-1] == "`")
+    if is_column:
+        entries, notes = _families(str(models), data, kind, options)
+    else:
+        entries, notes = _given(_labelled(models), data, options)
+    fits = {entry.label: entry.fit for entry in entries if entry.fit is not None}
+    if not any(entry.ranked for entry in entries):
+        raise _no_ranking(entries)
+    if not is_column:
+        _require_comparable(fits)
+    frame = _ranking(entries, by)
+    if test is None:  # each refit of censored rows takes tails and their slopes, which may be integrals
+        censored = is_column and any(fit.evidence.objective.likelihood.observation.censored for fit in fits.values())
+        test = 1 if censored else 3 * is_column
+    leaders = frame[frame[by].notna()].groupby("kind", sort=False).head(test * bool(draws))
+    tests = {label: _tested(fits[label], draws) for label in leaders.index if fits[label].evidence.objective.in_memory}
+    frame["gof_p"] = pd.Series({label: result.p for label, result in tests.items()}, dtype=float)
+    result = Comparison(frame[list(COLUMNS)])
+    result.fits = {label: fits[label] for label in frame.index if label in fits}
+    result.notes = (*notes, *comparison.remarks(frame, by, tests, result.best.nobs))
+    if result.best.solution.layout.edges:
+        result.notes += (f"The data's extremes set the support of {frame.index[0]}, which flatters its AIC and BIC.",)
+    if len(tests) < len(leaders):
+        result.notes += ("Streamed data gets no goodness-of-fit test, which needs the rows in memory.",)
+    if any(fit.model.priors for fit in fits.values()):
+        result.notes += ("Under a prior, df is the effective number of parameters.",)
+    return result
+
+
+def _labelled(models: Any) -> dict[str, str | Fit]:
+    items = [models] if isinstance(models, str | Fit) or not isinstance(models, Iterable) else models
+    items = list(items.values() if isinstance(items, Mapping) else items)
+    if not items or not all(isinstance(item, str | Fit) for item in items):
+        raise ModelError("`compare` takes a list of model texts or fits, or the name of a column.")
+    texts = (item if isinstance(item, str) else _label(item) for item in items)
+    labelled: dict[str, str | Fit] = {}
+    for label, item in zip(map(str, models) if isinstance(models, Mapping) else texts, items, strict=True):
+        label = "; ".join(filter(None, map(str.strip, label.splitlines())))
+        labelled[f"{label} ({len(labelled) + 1})" if label in labelled else label] = item
+    return labelled
+
+
+def _label(fit: Fit) -> str:
+    asked = fit.request
+    return "; ".join([asked.text, *filter(None, [asked.family]), *(f"{k} = {v:g}" for k, v in asked.fixed.items())])
+
+
+def _attempt(label: str, asked: Request, table: Table) -> _Entry:
+    try:
+        return _Entry(label, fit_table(asked, table))
+    except ThetahatError as error:
+        return _Entry(label, error=error)
+
+
+def _fit_all(requests: Mapping[str, Request], table: Table) -> list[_Entry]:
+    entries = []
+    with task("Fitting", len(requests)) as advance:
+        for label, asked in requests.items():
+            entries.append(_attempt(label, asked, table))
+            advance(1)
+    return entries
+
+
+def _families(column: str, data: object, kind: str | None, options: dict[str, Any]) -> tuple[list[_Entry], list[str]]:
+    if data is None:
+        raise ModelError(f"Give the data that holds {column!r}, as in compare({column!r}, data).")
+    shared = request("", **options)
+    table = as_table(data, response=column, mentioned={column, *shared.scheme.mentioned()})
+    column = Header(table.names, table.from_file).column(
+        column if column in table.names else column.strip("`"), any_case=True
+    )
+    found = candidates(table, column, kind, shared.scheme.upper is not None)
+    entries = _fit_all({name: replace(shared, text=text) for name, text in found.models.items()}, table)
+    about = next((entry.fit.provenance.sentences for entry in entries if entry.fit is not None), ())
+    return entries, [" ".join([f"{column}:", *about]), *found.notes]
+
+
+def _given(models: Mapping[str, str | Fit], data: object, options: dict[str, Any]) -> tuple[list[_Entry], list[str]]:
+    requests = {label: request(text, **options) for label, text in models.items() if isinstance(text, str)}
+    if options and not requests:
+        raise ModelError(f"These are fits already, so `{next(iter(options))}` would have no effect. Leave it out.")
+    if requests and data is None:
+        raise ModelError("Model texts need data: compare(models, data).")
+    fitted, notes = _on_common_rows(requests, data) if requests else ({}, [])
+    return [_Entry(label, fit) if isinstance(fit, Fit) else fitted[label] for label, fit in models.items()], notes
+
+
+def _on_common_rows(requests: Mapping[str, Request], data: object) -> tuple[dict[str, _Entry], list[str]]:
+    """A model that lost rows to a missing value would gain likelihood by it."""
+    outlines = [outline(asked.text, asked.family) for asked in requests.values()]
+    mentioned = next(iter(requests.values())).scheme.mentioned().union(*(parsed.mentioned for parsed in outlines))
+    table = as_table(data, response=outlines[0].response.text, mentioned=mentioned)
+    resolved = {label: asked.resolved(table.names, table.from_file) for label, asked in requests.items()}
+    entries = {entry.label: entry for entry in _fit_all(requests, table)}
+    fits = {label: entry.fit for label, entry in entries.items() if entry.fit is not None}
+    if not any(fit.dropped and fit.evidence.objective.in_memory for fit in fits.values()):
+        return entries, []
+    kept, dropped = table, 0
+    for model, scheme in map(resolved.__getitem__, fits):
+        usable = usable_rows(model, kept, scheme)
+        require_rows(usable)
+        kept, dropped = usable.table, dropped + usable.dropped
+    wider = {label: requests[label] for label, fit in fits.items() if len(fit.evidence.table) > len(kept)}
+    note = f"All are fitted to the same {count(len(kept), 'row')}, leaving out {dropped:,} with a missing value."
+    return entries | {entry.label: entry for entry in _fit_all(wider, kept)}, [note]
+
+
+def _no_ranking(entries: list[_Entry]) -> ThetahatError:
+    """The commonest cause, which is likely the data's and not any one model's."""
+    if perfect := next((entry.fit for entry in entries if entry.fit is not None), None):
+        return DataError(f"There is nothing to rank. {perfect.certificate.reason}")
+    errors = [entry.error for entry in entries if entry.error is not None]
+    return max(errors, key=lambda error: sum(str(other) == str(error) for other in errors))
+
+
+def _kind(fit: Fit) -> str:
+    return KINDS[not fit.model.family.support.discrete]
+
+
+def _require_comparable(fits: Mapping[str, Fit]) -> None:
+    (first_label, first), *others = fits.items()
+    for label, fit in others:
+        if _kind(fit) != _kind(first):
+            raise ModelError(
+                f"{first_label!r} and {label!r} cannot be ranked: one is a density and the other a mass function, "
+                "and a density's likelihood changes with the units. Compare each kind by itself."
+            )
+        require_same_rows(first, fit)
+
+
+def _ranking(entries: list[_Entry], by: str) -> pd.DataFrame:
+    rows: dict[str, dict[str, Any]] = {}
+    for entry in entries:
+        if (fit := entry.fit) is not None and entry.ranked:
+            numbers = {"df": fit.df, "loglik": fit.loglik, "aic": fit.aic, "bic": fit.bic}
+            rows[entry.label] = {"kind": _kind(fit), **numbers, "status": fit.certificate.status, "problem": ""}
+        elif fit is not None:
+            rows[entry.label] = {"status": "perfect", "problem": fit.certificate.reason}
+        else:
+            status = "unsuitable" if isinstance(entry.error, DataError) else "failed"
+            rows[entry.label] = {"status": status, "problem": str(entry.error)}
+    frame = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="model"))
+    for name in ("aic", "bic"):
+        frame[f"delta_{name}"] = frame[name] - frame.groupby("kind")[name].transform("min")
+    odds = (-frame[f"delta_{by}"] / 2).map(math.exp)
+    frame["weight"] = odds / odds.groupby(frame["kind"]).transform("sum")
+    return frame.sort_values(["kind", by], kind="stable")
+
+
+def _tested(fit: Fit, draws: int) -> Goodness:
+    return goodness_of_fit(fit.evidence.objective, fit.solution.point, draws, np.random.default_rng(fit.request.seed))

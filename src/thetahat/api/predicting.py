@@ -1,0 +1,192 @@
+"""The part of a Fit that predicts, simulates and gives residuals."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from thetahat.api.inferring import Inferring
+from thetahat.arrays import Floats
+from thetahat.data import Table, as_table
+from thetahat.data.memory import PandasTable
+from thetahat.errors import DataError, ModelError
+from thetahat.graph import Node
+from thetahat.inference.cases import Cases, new_cases, own_cases
+from thetahat.inference.uncertainty import Uncertainty, uncertainty_of
+from thetahat.language.spelling import listing
+from thetahat.objective.response import has_levels
+from thetahat.symbolic.likelihood import FROM, TO
+
+if TYPE_CHECKING:
+    from thetahat.inference.forecast import Forecast
+    from thetahat.inference.targets import Target, What
+
+
+class Predicting(Inferring):
+    def predict(
+        self,
+        new: object = None,
+        what: What | Iterable[What] | None = None,
+        *,
+        interval: Literal["confidence", "prediction"] | None = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """One row for each row of `new`, under its index. A row with a missing covariate is NaN.
+
+        Args:
+            new: Data in any form that `fit` takes, or a dict of single values. By default, the rows that were fitted.
+            what: "mean", "median", a probability for that quantile, the name of a parameter or definition,
+                "parameters", "probabilities" or "class"; or a list of these. By default the mean, or the
+                probabilities of a Categorical's levels.
+            interval: "confidence" for what is predicted, or "prediction" for a new response. The ends are the
+                columns `low` and `high`; confidence intervals of several things are `mean_low` and so on.
+            level: The interval's coverage.
+
+        Predictions describe the response before any censoring or truncation.
+        """
+        from thetahat.inference import targets
+
+        _check_interval(interval, level)
+        layout, law = self.solution.layout, self.solution.layout.unknowns.law
+        if interval == "prediction" and has_levels(law.family):
+            raise ModelError('Levels have no order, and so no prediction interval. Use interval="confidence".')
+        asked: list[Any] = [what] if isinstance(what, str) or not isinstance(what, Iterable) else list(what)
+        if what is None:
+            chosen = targets.level_targets(layout) if has_levels(law.family) else [targets.centre_target(law)]
+        else:
+            chosen = targets.targets_for(layout, [item for item in asked if item != "class"])
+        classes = targets.level_targets(layout) if "class" in asked else []
+        response = [targets.quantile_target(law, 0.5)] if interval == "prediction" else []
+        cases = self._cases(new, frozenset().union(*(target.inputs for target in (*chosen, *classes, *response))))
+
+        columns: dict[str, Any] = {}
+        for target in chosen:
+            clashes = not target.of_response and any(t.name == target.name and t.of_response for t in chosen)
+            name = f"{target.name} (parameter)" if clashes else target.name
+            columns[name] = self._values(cases, target)
+            if interval == "confidence":
+                prefix = f"{name}_" * (len(chosen) > 1)
+                columns[f"{prefix}low"], columns[f"{prefix}high"] = self._limits(cases, target, level, False)
+        if classes:
+            chances = np.array([self._values(cases, target) for target in classes])
+            codes = np.where(np.isnan(chances[0]), -1, chances.argmax(axis=0))
+            columns["class"] = pd.Categorical.from_codes(codes, pd.Index(layout.labels or (0, 1)))
+        for target in response:
+            self._values(cases, target, only_check=True)
+            columns["low"], columns["high"] = self._limits(cases, target, level, True)
+        return pd.DataFrame(columns, cases.index)
+
+    def simulate(self, new: object = None, *, draws: int | None = None, seed: int | None = None) -> Any:
+        """Random responses at the estimates, within the truncation limits and not censored.
+
+        A Series with one for each row of `new`, or with `draws` a data frame of that many columns. `new` is
+        by default the rows that were fitted; for a model with no covariates it may be a number of rows.
+        """
+        from thetahat.inference import residuals, targets
+
+        if draws is not None and (not isinstance(draws, Integral) or draws < 1):
+            raise ModelError(f"`draws` takes a whole number from 1 up, not {draws!r}.")
+        layout, law = self.solution.layout, self.solution.layout.unknowns.law
+        if isinstance(new, Integral):
+            if self.model.covariates or int(new) < 0:
+                raise ModelError("Only a model with no covariates takes a number of rows. Give the rows, or `draws=`.")
+            new = pd.DataFrame(index=pd.RangeIndex(int(new)))
+        ends = zip((FROM, TO), self.request.scheme.truncated, strict=True)
+        limits = {
+            variable: end.strip("`") if isinstance(end, str) else end for variable, end in ends if end is not None
+        }
+        cases, rng = self._cases(new, targets.law_inputs(law), limits), np.random.default_rng(seed)
+        self._values(cases, targets.quantile_target(law, 0.5), only_check=True)
+
+        def one() -> Any:
+            drawn = residuals.draws(layout, cases.rows, self.solution.point, rng) if cases.rows.size else np.zeros(0)
+            values = cases.spread(drawn)
+            if layout.labels:
+                return pd.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(int), pd.Index(layout.labels))
+            return values.astype(np.int64) if law.family.support.discrete and (abs(values) < 2**53).all() else values
+
+        if draws is None:
+            return pd.Series(one(), cases.index, name=self.model.response)
+        return pd.DataFrame({draw: one() for draw in range(draws)}, cases.index)
+
+    def residuals(self, *, seed: int | None = None) -> pd.Series[float]:
+        """Quantile residuals of the rows that were fitted: standard Normal if the model is right.
+
+        A count or a censored row takes a random place within what it allows, by `seed` or else the fit's seed.
+        """
+        from thetahat.inference.residuals import quantile_residuals
+
+        cases = self._cases(None, ())
+        rng = np.random.default_rng(self.request.seed if seed is None else seed)
+        return pd.Series(quantile_residuals(self.solution, cases.rows, self.nobs, rng), cases.index, name="residual")
+
+    def _cases(self, new: object, needed: Collection[Node], limits: Mapping[Node, str | float] | None = None) -> Cases:
+        if new is None:
+            self.evidence.objective.require_rows("Without new rows to work on")
+            return own_cases(self.evidence.objective.rows, self.evidence.table)
+        return new_cases(self.solution.layout, self.new_table(new), needed, limits or {})
+
+    def new_table(self, new: object, also: Iterable[str] = ()) -> Table:
+        """The table over rows to predict. `also` names more columns that will be read."""
+        if isinstance(new, Mapping):
+            single = {name for name, value in new.items() if isinstance(value, str) or not hasattr(value, "__len__")}
+            size = next((len(value) for name, value in new.items() if name not in single), 1)
+            if not new:
+                return PandasTable(pd.DataFrame(index=[0]))
+            new = {name: [value] * size if name in single else value for name, value in new.items()}
+        covariates = self.model.covariates
+        lone = covariates[0] if len(covariates) == 1 else self.model.response
+        return as_table(new, response=lone, mentioned=(*covariates, *also))
+
+    def _forecasts(self, cases: Cases, uncertain: bool) -> Iterable[tuple[slice, Forecast]]:
+        from thetahat.inference.forecast import Forecast, forecasts
+
+        uncertainty = self.uncertainty if uncertain else None
+        if cases.rows.size and not self.model.covariates:
+            return [(slice(None), Forecast(self.solution, cases.rows.take(slice(1)), uncertainty))]
+        return forecasts(self.solution, cases.rows, uncertainty)
+
+    def _values(self, cases: Cases, target: Target, only_check: bool = False) -> Floats:
+        values, allowed = np.empty(cases.rows.size), np.empty(cases.rows.size, dtype=bool)
+        for piece, forecast in self._forecasts(cases, False):
+            allowed[piece] = forecast.allowed(target)
+            values[piece] = np.nan if only_check else forecast.value(target)
+        if not allowed.all():
+            subject = f"an argument of {self.model.family.name}" if target.of_response else target.name
+            raise DataError(
+                f"In {cases.table.place(int(allowed.argmin()))}, the fitted model puts {subject} outside its range "
+                f"({(~allowed).sum():,} of {len(allowed):,} rows do). Check that row's covariates, or use a link "
+                "that keeps it inside."
+            )
+        return cases.spread(values)
+
+    def _limits(self, cases: Cases, target: Target, level: float, predictive: bool) -> tuple[Floats, Floats]:
+        limits = np.full((2, cases.rows.size), np.nan)
+        for piece, forecast in self._forecasts(cases, True):
+            if not forecast.measured(target):
+                warnings.warn(
+                    f"The interval is NaN, since there is no standard error for {listing(self.solution.no_error)}. "
+                    "Fit.quantile and Fit.estimate work from the likelihood itself.",
+                    stacklevel=3,
+                )
+                break
+            limits[:, piece] = forecast.prediction(level) if predictive else forecast.confidence(target, level)
+        return cases.spread(limits[0]), cases.spread(limits[1])
+
+    @cached_property
+    def uncertainty(self) -> Uncertainty:
+        """What a prediction's interval rests on. A saved fit keeps it."""
+        return uncertainty_of(self.solution, self.evidence.objective, self.request.firth)
+
+
+def _check_interval(interval: object, level: object) -> None:
+    if interval not in (None, "confidence", "prediction"):
+        raise ModelError(f'`interval` is "confidence" or "prediction", not {interval!r}.')
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise ModelError(f"`level` is a probability between 0 and 1, such as 0.95, not {level!r}.")

@@ -1,0 +1,71 @@
+"""thetahat predict"""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+import thetahat
+from thetahat.cli import options
+from thetahat.cli.console import print_json
+from thetahat.errors import ModelError
+from thetahat.progress import task
+
+
+def command(
+    context: typer.Context,
+    saved: Annotated[str, typer.Argument(metavar="FIT", help="A file that `thetahat fit --save` wrote.")],
+    file: options.File,
+    what: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="mean, median, a probability for that quantile, a parameter's name, parameters, probabilities "
+            "or class. May be repeated.",
+        ),
+    ] = None,
+    interval: Annotated[str | None, typer.Option(metavar="confidence|prediction", help="Add an interval.")] = None,
+    level: Annotated[float, typer.Option(metavar="P", help="The interval's coverage.")] = 0.95,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="A column of FILE to copy. May be repeated.")
+    ] = None,
+    json: options.Json = False,
+    sep: options.Sep = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    sheet: options.Sheet = None,
+    header: options.Header = None,
+) -> None:
+    """Predict from a saved fit: one row of CSV for each row of FILE.
+
+    \b
+    Examples:
+      thetahat fit "dist ~ speed" cars.csv --save cars.json
+      thetahat predict cars.json new.csv --interval prediction --keep speed
+    """
+    import numpy as np
+
+    with task("Predicting"):
+        fit = thetahat.load(saved)
+        table = fit.new_table(options.data_file(context.params), also=keep or ())
+        choices: dict[str, Any] = {"interval": interval, "level": level}
+        frame = fit.predict(table, list(map(_choice, what)) if what else None, **choices)
+        for position, name in enumerate(dict.fromkeys(keep or ())):
+            if name in frame.columns:
+                raise ModelError(f"--keep {name} would share its name with a prediction. Rename that column.")
+            factor = table.factor(name)
+            frame.insert(position, name, np.array([*factor.levels, np.nan], dtype=object)[factor.codes])
+    if json:
+        print_json(frame.to_dict("records"))
+    else:
+        from thetahat.present.delimited import write_csv
+
+        write_csv(frame, sys.stdout)
+
+
+def _choice(text: str) -> str | float:
+    """No parameter's name starts with a digit or a point."""
+    try:
+        return text if text.isidentifier() else float(text)
+    except ValueError:
+        return text

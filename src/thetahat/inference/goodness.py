@@ -1,0 +1,84 @@
+"""A bootstrap test of whether the rows could have come from the fitted model at all."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from thetahat.arrays import Floats
+from thetahat.inference.resampling import Resampler, refit
+from thetahat.inference.residuals import placement
+from thetahat.objective import Objective
+from thetahat.progress import task
+
+MOST_OBSERVATIONS = 2000  # larger data is tested on a random sample
+ENOUGH_WORSE = 20  # replicates that fit as badly as the data: after so many, the p-value is plainly not small
+_SCORES = np.linspace(-5, 5, 1001)
+_CHANCES = special.ndtr(_SCORES)
+# Anderson and Darling's du / (u (1 - u)), with u = Φ(score).
+_MEASURE = np.exp(-(_SCORES**2) / 2) / math.sqrt(math.tau) / (_CHANCES * (1 - _CHANCES)) * (_SCORES[1] - _SCORES[0])
+
+
+@dataclass(frozen=True)
+class Goodness:
+    statistic: float
+    p: float  # NaN if too many replicates had no maximum
+    draws: int
+    nobs: float
+
+
+def departure(objective: Objective, point: Floats) -> Floats:
+    """How far the distribution function of the rows' F(y) is from uniform, on a grid.
+
+    A count or a censored row is spread evenly over the values of F that it allows, so nothing here is random.
+    """
+    rows = objective.rows
+    placed = placement(objective.layout, rows, point)
+    weights = np.ones(rows.size) if rows.weights is None else rows.weights
+    low, width = np.exp(placed.below), np.exp(placed.within)
+    sharp = ~(width > 1e-7)
+
+    def passed(ends: Floats, amounts: Floats) -> Floats:
+        return np.bincount(np.searchsorted(_CHANCES, ends), amounts, len(_CHANCES) + 1).cumsum()[:-1].astype(float)
+
+    slopes = np.divide(weights, width, out=np.zeros(rows.size), where=~sharp)
+    ramps = [_CHANCES * passed(end, slopes) - passed(end, slopes * end) for end in (low, low + width)]
+    return (passed(low, weights * sharp) + ramps[0] - ramps[1]) / rows.total_weight - _CHANCES
+
+
+def goodness_of_fit(objective: Objective, point: Floats, draws: int, rng: np.random.Generator) -> Goodness:
+    """Anderson and Darling's statistic, against replicates that are each fitted afresh.
+
+    The replicates stop early by Besag and Clifford's rule.
+    """
+    if objective.rows.total_weight > MOST_OBSERVATIONS and objective.rows.size > 1:
+        objective = _sample(objective, rng)
+        if (moved := refit(objective, point)) is None:
+            return Goodness(math.nan, math.nan, 0, MOST_OBSERVATIONS)
+        point = moved
+    nobs, seen = objective.rows.total_weight, departure(objective, point)
+    statistic, resampler = float(nobs * seen**2 @ _MEASURE), Resampler(objective, point)
+    # Rows that are resampled, and not drawn from the model, scatter around the data's own departure.
+    centre = seen if objective.likelihood.observation.interval else 0
+    done = worse = 0
+    with task("Testing the fit", draws) as advance, np.errstate(all="ignore"):
+        for _ in range(draws):
+            replicate = resampler.draw(rng)
+            if (peak := refit(replicate, point)) is not None:
+                done += 1
+                worse += not nobs * (departure(replicate, peak) - centre) ** 2 @ _MEASURE < statistic - 1e-9
+            if worse == ENOUGH_WORSE:
+                return Goodness(statistic, worse / done, done, nobs)
+            advance(1)
+    return Goodness(statistic, (worse + 1) / (done + 1) if done > 0.8 * draws else math.nan, done, nobs)
+
+
+def _sample(objective: Objective, rng: np.random.Generator) -> Objective:
+    """Without replacement, so that it is itself a sample from whatever gave the data."""
+    rows = objective.rows
+    chosen = np.sort(rng.choice(int(rows.total_weight), MOST_OBSERVATIONS, replace=False))
+    if rows.weights is None:
+        return replace(objective, rows=rows.take(chosen), whole_size=len(chosen))
+    chosen, counts = np.unique(np.searchsorted(rows.weights.cumsum(), chosen + 0.5), return_counts=True)
+    return replace(objective, rows=replace(rows.take(chosen), weights=counts.astype(float)), whole_size=len(chosen))

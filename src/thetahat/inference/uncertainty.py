@@ -1,0 +1,82 @@
+"""All that a prediction's interval needs to know of the estimates' errors, in a form that outlives the rows."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from thetahat.arrays import Floats, Mask
+from thetahat.certify import Solution
+from thetahat.design.matrix import cross
+from thetahat.graph import Node
+from thetahat.objective import Layout, Objective
+from thetahat.solve.newton import Curvature, restricted
+from thetahat.symbolic.likelihood import Observation, row_likelihood
+
+
+@dataclass(frozen=True, eq=False)
+class Uncertainty:
+    solution: Solution
+    nobs: float
+    residual_df: float | None = None  # N - d, where the response is Normal around its centre with one unknown scale
+    score_information: Floats | None = None  # at a kink, the scores' outer product stands in for the curvature
+
+    @cached_property
+    def root(self) -> Floats:
+        """Of the working coordinates' covariance."""
+        if self.score_information is None:
+            return self.solution.root
+        return replace(self.solution, regular=inside(self.solution)).root_of(-self.score_information)
+
+    @cached_property
+    def unmeasured(self) -> Mask:
+        """Estimates that have no error, and cannot be taken as known.
+
+        Those on a boundary can, and so can those that a prior holds at a kink, as the lasso does at zero.
+        """
+        unknowns = self.solution.layout.unknowns
+        if unknowns.model.priors and not row_likelihood(unknowns, Observation()).kinks:
+            return np.zeros(self.solution.layout.size, dtype=bool)
+        return np.asarray(inside(self.solution) & ~self.solution.regular & (self.score_information is None))
+
+
+def inside(solution: Solution) -> Mask:
+    layout = solution.layout
+    return layout.free & np.array([name not in solution.exact for name in layout.coordinates], dtype=bool)
+
+
+def gaussian_parts(layout: Layout) -> tuple[Node, Node] | None:
+    """The centre and the spread, if the response or its logarithm is Normal and one plain unknown sets the spread."""
+    law = layout.unknowns.law
+    if law.family.gaussian is None:
+        return None
+    centre, spread = map(law.graph, law.family.stated.values())
+    scales = np.flatnonzero(layout.coordinates_under([spread]))
+    if len(scales) != 1 or scales[0] not in layout.plain or layout.coordinates_under([centre])[scales[0]]:
+        return None
+    return centre, spread
+
+
+def uncertainty_of(solution: Solution, objective: Objective, firth: bool) -> Uncertainty:
+    layout, seen, nobs = solution.layout, objective.likelihood.observation, objective.rows.total_weight
+    if objective.model.priors or firth or solution.certificate.status == "boundary":
+        return Uncertainty(solution, nobs)
+    if (inside(solution) & ~solution.regular).any():
+        return Uncertainty(solution, nobs, score_information=_score_information(solution, objective))
+    parts = None if seen.censored or seen.truncated else gaussian_parts(layout)
+    df = 0 if parts is None else nobs - int((layout.coordinates_under(parts[:1]) & layout.free).sum())
+    return Uncertainty(solution, nobs, df if df > 0 else None)
+
+
+def _score_information(solution: Solution, objective: Objective) -> Floats | None:
+    information: Floats = np.add.reduce(list(objective.each(_score_products, solution.point)))
+    usable = np.isfinite(information).all() and Curvature(-restricted(information, inside(solution))).definite
+    return information if usable else None
+
+
+def _score_products(objective: Objective, point: Floats) -> Floats:
+    products = np.zeros((objective.layout.size,) * 2)
+    for piece in objective.pieces():
+        scores = piece.scores(point)
+        products += cross(scores, piece.rows.weights, scores)
+    return products

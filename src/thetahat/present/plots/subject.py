@@ -1,0 +1,97 @@
+"""A fit and its rows, as the plots see them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from thetahat.arrays import Floats, Integers
+from thetahat.certify import Solution
+from thetahat.data import Column, Factor, Level, Table
+from thetahat.data.columns import factor_of_numbers
+from thetahat.errors import ModelError
+from thetahat.inference.cases import Matched, factor_levels, inputs_at
+from thetahat.inference.distribution import RowDistribution
+from thetahat.inference.uncertainty import Uncertainty
+from thetahat.language import HasLabel, Model
+from thetahat.language.spelling import quoted, suggestion
+from thetahat.objective import Layout, Objective, Rows
+
+MOST_GROUPS = 8
+Group = tuple[Level | None, Integers]  # a level and its rows; None stands for all rows together
+
+
+@dataclass(frozen=True)
+class Subject:
+    solution: Solution
+    objective: Objective
+    table: Table
+    uncertainty: Uncertainty
+    level: float
+    seed: int
+
+    @property
+    def layout(self) -> Layout:
+        return self.solution.layout
+
+    @property
+    def model(self) -> Model:
+        return self.layout.unknowns.model
+
+    @property
+    def rows(self) -> Rows:
+        return self.objective.rows
+
+    @cached_property
+    def weights(self) -> Floats:
+        return np.ones(self.rows.size) if self.rows.weights is None else self.rows.weights
+
+    @property
+    def perfect(self) -> bool:
+        return self.solution.loglik == np.inf
+
+    def distribution(self, rows: Rows) -> RowDistribution:
+        return RowDistribution(self.layout.unknowns.law, inputs_at(self.layout, rows, self.solution.point), rows.size)
+
+    def observations(self, most: int, among: Integers | None = None) -> Integers:
+        """Rows, each as often as its weight says; or a random sample of `most` of those."""
+        among = np.arange(self.rows.size) if among is None else among
+        weights = self.weights[among]
+        if weights.sum() <= most and (weights == np.round(weights)).all():
+            return np.repeat(among, weights.astype(int))
+        count, rng = min(most, max(round(weights.sum()), len(among))), np.random.default_rng(self.seed)
+        order = rng.permutation(len(among))
+        marks = (np.arange(count) + rng.random()) / count * weights.sum()
+        return np.sort(among[order[np.searchsorted(weights[order].cumsum(), marks).clip(max=len(among) - 1)]])
+
+    def column(self, name: str) -> Column:
+        """As labels if the model takes it so."""
+        model = self.model
+        name = model.renamed.get(name, name)
+        if name not in model.covariates:
+            if name not in self.table.names:
+                raise ModelError(f"There is no column {quoted(name)}. {suggestion(name, self.table.names, 'columns')}")
+            return (self.table.table if isinstance(self.table, Matched) else self.table).column(name)
+        quantities = [atom.argument for formula in model.formulas.values() for atom in formula.atoms]
+        sources = [
+            *model.sources.values(),
+            *(source for quantity in quantities for source in quantity.sources.values()),
+        ]
+        labelled = name in factor_levels(self.layout) or any(
+            isinstance(s, HasLabel) and s.name == name for s in sources
+        )
+        return self.table.factor(name) if labelled else self.table.numbers(name)
+
+    def distinct(self, name: str) -> int:
+        column = self.column(name)
+        return len(np.unique((column.codes if isinstance(column, Factor) else column)[:: 1 + self.rows.size // 20_000]))
+
+    def groups(self, by: str | None) -> list[Group]:
+        if by is None:
+            return [(None, np.arange(self.rows.size))]
+        column = self.column(by)
+        factor = column if isinstance(column, Factor) else factor_of_numbers(column)
+        codes = np.unique(factor.codes[factor.codes >= 0])
+        if len(codes) > MOST_GROUPS:
+            raise ModelError(f"{quoted(by)} has {len(codes):,} values, and `by` can tell at most {MOST_GROUPS} apart.")
+        return [(factor.levels[code], np.flatnonzero(factor.codes == code)) for code in codes]

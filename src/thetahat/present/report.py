@@ -1,0 +1,90 @@
+"""One HTML page that needs no network and no script."""
+
+from __future__ import annotations
+
+import base64
+import io
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+from typing import TYPE_CHECKING
+
+from thetahat.present import summary
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+STYLE = """
+body { margin: 0 auto; padding: 1.5rem 1rem 3rem; max-width: 62rem; font-family: system-ui, sans-serif;
+       line-height: 1.5; color: #1d232a; background: #fff; overflow-wrap: anywhere }
+h1 { font-size: 1.5rem; margin: 0 0 1rem }
+h2 { font-size: 1.15rem; margin: 2.2rem 0 .8rem; padding-bottom: .25rem; border-bottom: 1px solid #d9dee3 }
+pre { padding: .6em .9em; border-radius: 6px; background: #8881 }
+.thetahat, .thetahat-derivation { max-width: none }
+.verdict { padding: .7em 1em; border-left: 4px solid #009e73; background: #009e7312 }
+.verdict.local, .verdict.boundary { border-color: #e69f00; background: #e69f0016 }
+.plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(100%, 23rem), 1fr)); gap: 1.6rem 2rem }
+figure { margin: 0; break-inside: avoid }
+img { display: block; width: 100%; height: auto }
+figcaption, footer { font-size: .88rem; color: #56606a }
+footer { margin-top: 2.5rem }
+@media (max-width: 36rem) { .thetahat table { font-size: .8rem } .thetahat th, .thetahat td { padding: .2em .4em } }
+"""
+
+
+@dataclass(frozen=True)
+class Picture:
+    figure: Figure
+    caption: str
+
+
+def _image(picture: Picture) -> str:
+    """An <img> keeps each drawing's ids apart, and lets nothing in it run."""
+    from matplotlib import rc_context
+
+    drawing = io.BytesIO()
+    # The browser draws the text, so it may have letters that Matplotlib's font lacks.
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "thetahat"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        picture.figure.savefig(drawing, format="svg", metadata={"Date": None, "Creator": None})
+    source, name = base64.b64encode(drawing.getvalue()).decode(), picture.figure.axes[0].get_title("left")
+    return (
+        f'<figure><img alt="{escape(name)}" src="data:image/svg+xml;base64,{source}">'
+        f"<figcaption>{escape(picture.caption)}</figcaption></figure>"
+    )
+
+
+def sentence(text: str) -> str:
+    return f"<p>{escape(text)}</p>"
+
+
+def gallery(pictures: Sequence[Picture]) -> str:
+    return f'<div class="plots">{"".join(map(_image, pictures))}</div>'
+
+
+def page(title: str, contents: summary.Contents, plots: str, derivation: str, style: str, version: str) -> str:
+    """`plots` and `derivation` are HTML already, and `style` is the CSS that they need."""
+    status, reason = contents.certificate.status, contents.certificate.reason
+    return f"""<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>{escape(title)}</title>
+<style>{summary.STYLE}{style}{STYLE}</style>
+</head>
+<body>
+<h1>{escape(title)}</h1>
+<p class="verdict {escape(status)}"><b>{escape(status.capitalize())} maximum.</b> {escape(reason)}</p>
+<h2>Estimates</h2>
+<div class="thetahat">{summary.html(contents, verdict=False)}</div>
+<h2>Plots</h2>
+{plots}
+<h2>Derivation</h2>
+{derivation}
+<footer>Made by thetahat {escape(version)}.</footer>
+</body>
+</html>
+"""
