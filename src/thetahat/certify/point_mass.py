@@ -13,7 +13,7 @@ from thetahat.errors import NoMaximumError
 from thetahat.graph import Node
 from thetahat.kernels.arrays import evaluate
 from thetahat.language.spelling import listing, quoted
-from thetahat.objective import Objective
+from thetahat.objective import Layout, Objective
 from thetahat.objective.delegation import on_a_sample
 from thetahat.objective.response import exact_rows
 from thetahat.solve.newton import EPS
@@ -187,6 +187,8 @@ def _solution(
         raise error
     point = point.copy()
     point[list(ends)] = np.where(list(ends.values()), FAR[-1], -FAR[-1])
+    if not centres(model.family) and ends:
+        point = _with_mean(layout, point, max(ends), value)
     if not model.covariates:
         plain = {p.parameter.symbol: layout.coordinates[k] for k, p in layout.plain.items()}
         for symbol, centre in centres(model.family).items():
@@ -202,3 +204,16 @@ def _solution(
     return Solution(
         layout, point, math.inf, math.inf, hessian, regular, Certificate("boundary", reason), exact, no_error
     )
+
+
+def _with_mean(layout: Layout, point: Floats, coordinate: int, value: float) -> Floats:
+    """Where two parameters go to their ends together, their ratio is what puts the mass at the value."""
+    from scipy.optimize import brentq
+
+    law = layout.unknowns.law
+    mean, step = law.mean(RESPONSE), np.eye(len(point))[coordinate]
+
+    def excess(shift: float) -> float:
+        return float(evaluate([mean], layout.scalars(point + shift * step) | {RESPONSE: value})[0]) - value
+
+    return point + brentq(excess, -300, 300, xtol=1e-15) * step if excess(-300) * excess(300) < 0 else point
