@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple, get_args
 
 from thetahat.api.estimates import Estimates
 from thetahat.api.inferring import Estimate, Method, check_choice
 from thetahat.api.questions import At, case, check_probability, check_whole, expression_target
-from thetahat.errors import ConvergenceError, ModelError
+from thetahat.errors import ConvergenceError, DataError, ModelError
 from thetahat.graph import Node
 from thetahat.inference.bootstrap import Bootstrap
 from thetahat.inference.distribution import RowDistribution
@@ -96,19 +97,25 @@ class Answers:
         """With p-values. It neither fails nor takes long: an interval that would is marked so."""
         asked = Asked(check_probability("level", level, 0.95))
         if asked.level not in self._summaries:
-            found, deferred = [], set() if self.intervals.is_prompt() else set(self.intervals.costly())
-            with task("Intervals", len(self.layout.names)) as advance:
-                for name in self.layout.names:
-                    try:
-                        target = parameter(self.layout, name)
-                        found.append(
-                            DEFERRED if name in deferred else self._interval(target, asked, self._tested(name))
-                        )
-                    except ConvergenceError:
-                        found.append(FAILED)
-                    advance(1)
+            try:
+                found = self._prompt_intervals(asked)
+            except DataError:  # the cluster or the streamed files have gone, which leaves what a saved fit has
+                rowless, names = replace(self.intervals, objective=None), self.layout.names
+                found = [rowless.interval(parameter(self.layout, n), asked.level, None, self._tested(n)) for n in names]
             self._summaries[asked.level] = found
         return self._summaries[asked.level]
+
+    def _prompt_intervals(self, asked: Asked) -> list[Interval]:
+        found, deferred = [], set() if self.intervals.is_prompt() else set(self.intervals.costly())
+        with task("Intervals", len(self.layout.names)) as advance:
+            for name in self.layout.names:
+                try:
+                    target = parameter(self.layout, name)
+                    found.append(DEFERRED if name in deferred else self._interval(target, asked, self._tested(name)))
+                except ConvergenceError:
+                    found.append(FAILED)
+                advance(1)
+        return found
 
     def _tested(self, name: str) -> bool:
         """Whether zero is an ordinary value of the estimate. Under a prior, no test keeps its error rate."""

@@ -22,7 +22,10 @@ from thetahat.language.spelling import quoted, suggestion
 
 def covariance_root(fit: Estimates, kind: str, cluster: Any) -> Floats:
     solution, objective = fit.solution, fit.evidence.objective
-    objective.require_rows(f'For the covariance of kind "{kind}"')
+    if cluster is not None:
+        objective.require_rows("For clustered errors")
+    if kind == "expected" and objective.likelihood.observation.censored:
+        objective.require_rows("For the expected information under censoring")
     if kind == "least_squares":
         return solution.natural_root(least_squares_root(solution, objective))
     if kind == "robust":

@@ -127,6 +127,7 @@ class Intervals:
         terms = sum(len(layout.encodings[predictor.parameter.name].formula.terms) for _, predictor in layout.linear)
         stored = min(layout.size, 4 * terms + len(layout.plain))
         nanoseconds = 2e5 + objective.whole_size * (operations / 4 + stored**2 / 32) + layout.size**3 / 25
+        nanoseconds += 0 if objective.in_memory else 3e7 + 10 * objective.whole_size * stored  # to reach the rows
         nanoseconds += self.firth * objective.whole_size * layout.size**3 / 10
         return 40e-9 * nanoseconds * (10 if objective.likelihood.kinks else 1)
 
@@ -217,7 +218,7 @@ class Intervals:
         modified = ModifiedRoot(self._tangent, Profile(self._tangent.surface, target.straightened))
         root = -float(ndtri((1 - level) / 2))
         low, high = modified.value_at(-root), modified.value_at(root)
-        if not low < high:
+        if not low < high or modified.profile.wraps:
             raise InapplicableError
         p_value = 2 * float(ndtr(-abs(modified.at_value(target.straightened_zero)))) if tested else math.nan
         return Interval(target.from_straightened(low), target.from_straightened(high), "rstar", p_value)
@@ -227,6 +228,8 @@ class Intervals:
         reference = calibration(self.solution, profile, self.nobs)
         root = reference.root(level)
         low, high = (target.from_straightened(profile.value_at(end)) for end in (-root, root))
+        if profile.wraps:
+            low, high = -math.inf, math.inf
         penalised = self.firth or self.solution.layout.unknowns.model.priors
         interval = Interval(low, high, "penalised profile" if penalised else "profile")
         if tested:

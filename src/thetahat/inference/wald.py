@@ -6,7 +6,7 @@ from thetahat.arrays import Floats
 from thetahat.certify import Solution
 from thetahat.objective import Objective
 
-_PROBES = 3
+_PROBES = 6
 
 
 class Quadratic:
@@ -19,10 +19,10 @@ class Quadratic:
     def __init__(self, solution: Solution, objective: Objective) -> None:
         root = solution.root
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, root.shape[1]))
-        signs[1::2] = -signs[:-1:2] * np.resize([1, -1], root.shape[1])
+        signs[1::2] = signs[::2] * np.resize([1, -1], root.shape[1])  # neighbours cannot cancel in both of a pair
         self._root, self._moves = root, signs @ root.T
         with np.errstate(all="ignore"):
-            changes = (objective(solution.point + move, 2).hessian - solution.hessian for move in self._moves)
+            changes = (sums.hessian - solution.hessian for sums in objective.at_several(solution.point + self._moves))
             self._changes = [np.where(solution.regular & solution.regular[:, None], c, 0) for c in changes]
 
     def discrepancies(self, roots: Floats, bends: Floats | float) -> Floats:

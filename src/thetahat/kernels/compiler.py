@@ -1,6 +1,7 @@
 """From Python source to the address of machine code. Numba is imported only if the cache has none."""
 
 import hashlib
+import threading
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from thetahat.kernels import processor
 from thetahat.kernels.cache import cached
 
 _SOURCES = ("blocks.py", "compiler.py", "lanes.py", "primitives.py", "processor.py", "steps.py")
+_ONE_AT_A_TIME = threading.Lock()  # so that of a Dask worker's threads, one compiles and the others find it cached
 
 
 @cache
@@ -20,7 +22,8 @@ def _toolchain() -> str:
 
 def compiled(source: str) -> int:
     """The source defines `step`, and may use the names in `lanes`, `primitives` and `steps`."""
-    return processor.load(cached(f"{_toolchain()}\n{source}", lambda: _compile(source)))
+    with _ONE_AT_A_TIME:
+        return processor.load(cached(f"{_toolchain()}\n{source}", lambda: _compile(source)))
 
 
 def _compile(source: str) -> bytes:

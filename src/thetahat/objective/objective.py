@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -75,6 +75,13 @@ class Objective:
         sums = self.without_prior(point, order)
         return sums if self.prior is None else sums.plus(self.prior(point, order))
 
+    def at_several(self, points: Floats, order: int = 2) -> list[Sums]:
+        """The sums at each row of `points`, for which rows that are not in memory are read only once."""
+        parts = self.each(_sums_at_several, points, order)
+        totals = reduce(lambda these, those: list(map(Sums.plus, these, those)), parts)
+        prior = self.prior
+        return totals if prior is None else [s.plus(prior(p, order)) for s, p in zip(totals, points, strict=True)]
+
     def take(self, index: Index) -> Objective:
         return replace(self, rows=self.rows.take(index))
 
@@ -124,3 +131,7 @@ class Objective:
     def scores(self, point: Floats) -> Floats:
         """Each row's gradient, unweighted."""
         return self.jacobian(self.rowwise(self.expansion.gradient, point))
+
+
+def _sums_at_several(part: Objective, points: Floats, order: int) -> list[Sums]:
+    return [part.without_prior(point, order) for point in points]

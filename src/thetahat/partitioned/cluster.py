@@ -67,7 +67,10 @@ class _Partitions(Source):
         if self._client is None:
             return [delayed(function)(part, index, pickled) for index, part in enumerate(self._parts)]
         if self._client.status != "running":
-            raise DataError("This needs sums from the Dask cluster, but its client has closed. Ask before it closes.")
+            raise DataError(
+                "This needs further sums from the Dask cluster, but its client has closed. "
+                'Ask before it closes or, for an interval, use method="wald".'
+            )
         tasks: list[Any] = self._client.map(function, self._parts, range(len(self._parts)), pure=False, job=pickled)
         return tasks
 

@@ -17,7 +17,7 @@ BATCH_ROWS = 1 << 18
 
 class Streamed(Source):
     def __init__(self, table: ParquetTable, names: tuple[str, ...], megabytes: float) -> None:
-        self.names, self._table, self._passes = names, table, 0
+        self.names, self._table, self.passes = names, table, 0
         self._rows = max(1, min(BATCH_ROWS, BATCH_CELLS // len(names)))
         self.textual = frozenset(name for name in names if _is_text(table.dataset.schema.field(name).type))
         self.mend = (
@@ -33,9 +33,9 @@ class Streamed(Source):
 
     def _batches(self, names: Sequence[str]) -> Iterator[Batch]:
         """Each batch is decoded while the one before it is worked on."""
-        self._passes += 1
+        self.passes += 1
         batches = self._table.batches(names, self._rows)
-        with task(f"Pass {self._passes} over the rows", len(self._table)) as advance, ThreadPoolExecutor(1) as reader:
+        with task(f"Pass {self.passes} over the rows", len(self._table)) as advance, ThreadPoolExecutor(1) as reader:
             coming = reader.submit(next, batches, None)
             while (batch := coming.result()) is not None:
                 coming = reader.submit(next, batches, None)

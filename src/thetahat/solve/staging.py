@@ -60,7 +60,7 @@ def approached(whole: Objective, sample: Objective, start: Floats) -> Floats:
         ascent = _roughly(_thinned(whole, round(1 / wanted)), whole, start, share)
     if ascent.outcome != "converged":
         return start
-    if len(start) < _WIDE:
+    if len(start) < _WIDE or not whole.in_memory:  # a pass over partitions costs about as much without its Hessian
         return ascent.point
     # A sample's Hessian is off by about twice the root of coordinates over rows.
     accurate = 2 * np.sqrt(len(start) / (share * size)) < _CONTRACTION
