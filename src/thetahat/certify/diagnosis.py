@@ -28,7 +28,7 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool) -> P
     """The peak, perhaps climbed a little further, if it is an isolated maximum."""
     layout, smooth, alone = objective.layout, smooth_coordinates(peak), objective.unrestrained
     if peak.contact and (error := ridge_error(layout, sensitivities(objective, peak.point), peak.free & alone)):
-        raise error
+        raise _failure(objective, peak, start) if objective.model.family.degenerate else error
     curvature = Curvature(restricted(peak.ascent.hessian, smooth))
     sharp = peak.ascent.outcome == "converged" and curvature.pivot > WELL_CONDITIONED
     if sharp and (proved or not _plateau(objective, peak, smooth).any()):
@@ -37,7 +37,7 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool) -> P
         raise separated
     if peak.ascent.outcome == "levelled" and curvature.definite and not peak.contact:
         # A near miss levels off long before it turns, so it gets more time.
-        ascent = maximise(objective, peak.point, space_of(objective, peak.free), 60, patience=15)
+        ascent = maximise(objective, peak.point, space_of(objective, peak.free), 150, patience=60)
         if ascent.outcome == "converged":
             peak = settle(objective, replace(peak, ascent=ascent))
             curvature = Curvature(restricted(peak.ascent.hessian, smooth))
@@ -92,7 +92,8 @@ def _flatness(objective: Objective, peak: Peak, directions: Floats, flat: Mask) 
     layout = objective.layout
     names = involved(layout, directions, flat)
     is_mixture = isinstance(objective.model.family.tails, Mixed) and objective.model.family.guess is None
-    if is_mixture and not is_flat_everywhere(objective, peak.point, layout.free, flat):
+    vanished = any(layout.bounds(k).kind == "weight" for k in peak.ends)
+    if is_mixture and (vanished or not is_flat_everywhere(objective, peak.point, layout.free, flat)):
         return not_identified(names, "The data show fewer distinct components than the mixture has: use fewer.")
     if peak.ends:
         ends = listing(
@@ -119,7 +120,8 @@ def _runaway(objective: Objective, peak: Peak, directions: Floats, running: Mask
         f"There is no maximum: the likelihood keeps rising, or stays level, as {listing(names)} "
         f"run{'s' * (len(names) == 1)} off without end. The data are as well described by a limit of this model. "
         "Use that simpler model, fix or bound a parameter, or add a prior.",
-        limit_of(objective.layout, peak.point, names) if peak.ascent.level else None,
+        # Where every row has become certain, there is nothing left to determine the others.
+        limit_of(objective.layout, peak.point, names) if peak.ascent.level and abs(peak.value) > 1e-6 else None,
     )
 
 
@@ -128,18 +130,20 @@ def _failure(objective: Objective, peak: Peak, start: Floats) -> ThetahatError:
     travel = (peak.point - start) * peak.free
     far = layout.unitless & (np.abs(travel) > 12)
     if far.any() or (family.degenerate and ascent.outcome != "infeasible"):
-        names = listing(involved(layout, travel[:, None], far))
-        course = f" as {names} run{'s' * bool(far.sum() == 1)} off" if names else ""
-        cause = family.degenerate or "the model can fit some rows exactly"
+        names = involved(layout, (travel * far)[:, None], far)
+        course = f" as {listing(names)} run{'s' * (len(names) == 1)} off" if names else ""
+        cause = f"because {family.degenerate}" if family.degenerate else "as it can when some rows are fitted exactly"
         return NoMaximumError(
-            f"There is no maximum: from every start the likelihood kept growing{course}, because {cause}. "
+            f"There is no maximum: from every start the likelihood kept growing{course}, {cause}. "
             "Fix or bound a parameter, add a prior, or use a simpler model."
         )
     if ascent.outcome != "infeasible":
-        directions, flat = flat_directions(sensitivities(objective, peak.point), peak.free & objective.unrestrained, 1e-5)
+        directions, flat = flat_directions(
+            sensitivities(objective, peak.point), peak.free & objective.unrestrained, 1e-5
+        )
         if flat.any():
             return _flatness(objective, peak, directions, flat)
-    how = {"exhausted": "ran out of steps", "infeasible": "found no derivatives at its start"}
+    how = {"exhausted": "ran out of steps", "infeasible": "met an undefined derivative"}
     return ConvergenceError(
         f"The solver {how.get(ascent.outcome, 'could make no more progress')} before it reached a maximum. "
         "Give start values (start={...}, or --start), or bound the parameters."

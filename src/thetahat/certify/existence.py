@@ -143,7 +143,7 @@ def _row_conditions(objective: Objective, point: Floats, indices: list[int], uni
     unit = units[0] or 1.0
     gains = np.ones((2, len(eta)), dtype=bool)
     for side, sign in enumerate((1, -1)):
-        for distance in (1, 30, 300):
+        for distance in (1, 30, 300, 300 + 2 * np.abs(eta).max() / unit):
             (far,) = evaluate([objective.value], inputs | {predictor.variable: eta + sign * distance * unit})
             gains[side] &= (far >= value - 1e-12 * (1 + np.abs(value))) | (np.isnan(far) & (distance > 1))
     pulling = np.abs(score) > PULLING * units[1]
@@ -216,7 +216,7 @@ def _most_rows(moves: Floats) -> Mask:
     distinct, inverse = np.unique(moves.round(13), axis=0, return_inverse=True)
     count, width = distinct.shape
     # Maximise the sum of t, where 0 ≤ t ≤ 1 and t ≤ moves · direction.
-    result = linprog(
+    result = linprog(  # type: ignore[call-overload]
         np.r_[np.zeros(width), -np.ones(count)],
         A_ub=scipy.sparse.hstack([scipy.sparse.csr_array(-distinct), scipy.sparse.eye_array(count)]),
         b_ub=np.zeros(count),

@@ -18,8 +18,10 @@ def involved(layout: Layout, directions: Floats, coordinates: Mask) -> list[str]
             basis = layout.bases[predictor.parameter.name]
             shares = np.abs(basis.natural(directions[block])) * np.hypot(basis.centre, basis.scale)[:, None]
             spreads = np.abs(basis.natural(directions[block])) * basis.scale[:, None]
-            moving[block] = (spreads > 1e-4 * spreads[1:].max(axis=0, initial=0)).any(axis=1)
-            moving[block.start] = (shares[0] > 1e-4 * shares.max(axis=0)).any()
+            kin = layout.coordinates_under(p.variable for p in layout.predictors if p.parameter is predictor.parameter)
+            noise = 1e-7 * np.abs(directions[kin]).max(axis=0)
+            moving[block] = (spreads > 1e-4 * spreads[1:].max(axis=0, initial=0) + noise).any(axis=1)
+            moving[block.start] = (shares[0] > 1e-4 * shares.max(axis=0) + noise).any()
     return [name for name, moves in zip(layout.coordinates, moving & layout.free, strict=True) if moves]
 
 

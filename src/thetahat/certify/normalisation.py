@@ -22,7 +22,7 @@ from thetahat.symbolic.quadrature import breakpoints
 from thetahat.symbolic.unknowns import RESPONSE
 
 TOLERANCE = 1e-5
-_TERMS = 100_000  # of a mass function that are added up on either side of the data; the rest is an integral
+_TERMS = 100_000  # of a mass function that are added up on either side of the data; the rest is extrapolated
 
 
 @dataclass(frozen=True)
@@ -97,10 +97,15 @@ class _Integrator:
             if law.family.support.discrete:
                 first, last = max(low, sample.values.min() - _TERMS), min(high, sample.values.max() + _TERMS)
                 terms = density(np.arange(math.ceil(first), min(last, first + 100 * _TERMS) + 1))
-                rest = [(a, b) for a, b in ((low, first - 0.5), (first + len(terms) - 0.5, high)) if a < b - 1]
-                total = np.nansum(terms) + (_integrals(density, rest, abs(last) + 1).sum() if rest else 0)
+                rest = _beyond(terms, first + len(terms) - 1, high) + _beyond(terms[::-1], -first, -low)
                 seen = terms[: int(sample.values.max() - first) + 10]
-                return _Total(float(total), 0, bool(np.isnan(seen).any()), np.zeros(0), np.zeros(0))
+                return _Total(
+                    float(np.nansum(terms)) + rest,
+                    0.01 * min(rest, 1),
+                    bool(np.isnan(seen).any()),
+                    np.zeros(0),
+                    np.zeros(0),
+                )
             own = typical_response(self.objective.take(slice(row, row + 1)))[0]
             ladder = np.outer([1, -1], sample.spread * 4.0 ** np.arange(-3, 5)).ravel()
             quantiles = [sample.quantile(q) for q in np.linspace(0, 1, 17)]
@@ -137,7 +142,7 @@ class _Integrator:
         where = f" at {values}" if values else ""
         unbounded = [name for name, parameter in self.objective.model.parameters.items() if not parameter.range.bounded]
         bounds = f", or bound the parameters, as in {unbounded[0]} in (0, inf)" if unbounded else ""
-        if abs(total.value - 1) <= TOLERANCE + total.allowance or (total.undefined and total.value < 1e-12):
+        if total.undefined:
             return ModelError(
                 f"The {kind} is negative or undefined in part of its support{where}. Narrow the support{bounds}."
             )
@@ -146,6 +151,14 @@ class _Integrator:
             f"The {kind} {verb} to {amount}, not 1{',' * bool(where)}{where}. "
             f"Include its normalising constant and check its support{bounds}."
         )
+
+
+def _beyond(terms: Floats, last: float, end: float) -> float:
+    """The sum of the terms after the last, if they go on as a power law. A faster decay is a high power."""
+    if last >= end or not terms[-1] > 0:
+        return 0.0
+    power = -np.log(terms[-1] / terms[-1001]) / np.log(last / (last - 1000))
+    return float(terms[-1] * last / (power - 1)) if power > 1 else math.inf
 
 
 def _integrals(density: Any, pieces: list[tuple[float, float]], scale: float) -> Floats:

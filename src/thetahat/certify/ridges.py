@@ -29,11 +29,13 @@ def sensitivities(objective: Objective, point: Floats) -> Floats:
 
 
 def _sensitivities(objective: Objective, point: Floats) -> Floats:
-    """Large data is sampled."""
-    few = objective.sample(max(20_000_000 // (len(point) + 1), 4 * len(point)))
-    with np.errstate(all="ignore"):
-        rows = [few.scores(point), *([edge_slopes(few, point)] if edges_of(few) else [])]
-    return stacked(*(np.nan_to_num(run, posinf=0, neginf=0) for run in rows))
+    """Only data whose decomposition would take over some ten seconds is sampled."""
+    triangle = np.zeros((0, len(point)))
+    for piece in objective.sample(max(20_000_000_000 // (len(point) + 1) ** 2, 4 * len(point))).pieces():
+        with np.errstate(all="ignore"):
+            rows = [piece.scores(point), *([edge_slopes(piece, point)] if edges_of(piece) else [])]
+        triangle = stacked(triangle, *(np.nan_to_num(run, posinf=0, neginf=0) for run in rows))
+    return triangle
 
 
 def flat_directions(matrix: Floats, free: Mask, tolerance: float = SINGULAR) -> tuple[Floats, Mask]:

@@ -70,7 +70,7 @@ def certified(
 ) -> Solution:
     """`collapse` is the error for a failed climb, where only a prior stands against a perfect fit."""
     peak = found.peaks[0]
-    if peak.ascent.outcome == "infeasible":
+    if peak.ascent.outcome == "infeasible" and peak.value != np.inf:
         _require_feasible(objective, peak.point)
     if collapse is not None and (not peak.ascent.level or peak.ends):
         raise collapse

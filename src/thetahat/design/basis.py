@@ -54,7 +54,9 @@ def standardising(matrix: Matrix, centred: bool) -> Basis:
     positions = [j for j in matrix.dense if not (centred and j == 0)]
     if positions:
         sample = np.array([matrix.dense[j][rows] for j in positions], dtype=float)
-        centre[positions] = sample.mean(axis=1) if centred else 0
+        # The median, because a wild value would drag the mean to where the other rows are all alike.
+        middle = sample.shape[1] // 2
+        centre[positions] = np.partition(sample, middle, axis=1)[:, middle] if centred else 0
         scale[positions] = _size(sample - centre[positions, None])
         for j in np.array(positions)[np.ptp(sample, axis=1) == 0]:  # constant, or a rare value that the sample missed
             centre[j] = matrix.dense[j][0] if centred else 0

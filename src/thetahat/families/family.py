@@ -75,9 +75,10 @@ class Quadrature:
 
     range: tuple[Expr, Expr] | None = None  # where it differs from the support
     unimodal: bool = True  # if not, the integrals take more points
+    modes: tuple[Expr, ...] = ()  # and are split at these, so that no narrow peak is missed
 
     def substituted(self, values: Substitution) -> Quadrature:
-        return self
+        return replace(self, modes=tuple(substitute(mode, values) for mode in self.modes))
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ def mixture(components: Sequence[Family]) -> Family:
     """Its parameters are the weights but the last, then each component's, numbered from 1."""
     shares = [WEIGHT.symbol(f"w{k}") for k in range(1, len(components))]
     parameters = dict.fromkeys(shares, WEIGHT)
-    parts, search = [], {}
+    parts = []
     for number, component in enumerate(components, 1):
         names = {symbol: bounds.symbol(f"{symbol.name}{number}") for symbol, bounds in component.parameters.items()}
         own = {names[symbol]: bounds for symbol, bounds in component.parameters.items()}
@@ -29,7 +29,6 @@ def mixture(components: Sequence[Family]) -> Family:
         renamed = replace(component.substituted(names), parameters=own, restated=restated, point_mass=point_mass)
         parts.append(replace(renamed, regression=f"{component.regression}{number}"))
         parameters |= own
-        search |= {names[symbol]: bounds for symbol, bounds in component.search.items()}
     weights = (*shares, 1 - sum(shares))
     support = _hull([part.support for part in parts])
     means = [weight * part.mean for weight, part in zip(weights, parts, strict=True) if part.mean is not None]
@@ -42,7 +41,6 @@ def mixture(components: Sequence[Family]) -> Family:
         tails=Mixed(weights, tuple(parts)),
         mean=sum(means) if len(means) == len(parts) else None,
         degenerate="" if support.discrete else "a component can shrink onto a single value",
-        search=search,
         own=any(part.own for part in parts),
     )
 
@@ -73,7 +71,7 @@ def zero_inflated(name: str, counts: Family) -> Family:
 
     def guesses(sample: Sample) -> list[list[float]]:
         seen = sample.values > 0
-        zeros = min(max(sample.average(1.0 - seen), 0.02), 0.98)
+        zeros = min(max(sample.average((~seen).astype(float)), 0.02), 0.98)
         weights = np.where(seen, 1, 0.1) * (1 if sample.weights is None else sample.weights)
         return [[*guess(Sample(sample.values, weights))[0], 0.9 * zeros], [*guess(sample)[0], 0.1 * zeros]]
 

@@ -40,6 +40,14 @@ class Sample:
         return (self.quantile(0.75) - self.quantile(0.25)) / 2 or self.sd
 
     @cached_property
+    def densest(self) -> tuple[float, float]:
+        """The middle and half the width of the shortest interval that holds a third of the values."""
+        ordered, count = np.sort(self.values), max(1, len(self.values) // 3)
+        widths = ordered[count:] - ordered[:-count] if len(ordered) > count else np.zeros(1)
+        first = int(widths.argmin())
+        return float(ordered[first] + widths[first] / 2), float(widths[first]) / 2 or self.spread / 4
+
+    @cached_property
     def size(self) -> float:
         return len(self.values) if self.weights is None else float(self.weights.sum())
 

@@ -60,6 +60,13 @@ class _Binder:
             name: read_formula(tree, link or IDENTITY, self.header, self.taken)
             for name, (tree, link) in self.outline.formulas.items()
         }
+        for name, formula in formulas.items():
+            if any(
+                self.response in q.columns() for q in (*(atom.argument for atom in formula.atoms), *formula.offsets)
+            ):
+                raise self.outline.formulas[name][0].place.error(
+                    f"{quoted(self.response)} is the response, so it cannot explain itself. Take it out of the formula."
+                )
         likelihood = self.distribution(self.outline.likelihood, self.likelihood_argument)
         unknowns = dict(self.scope.unknowns)
         self.check_use(unknowns)
@@ -85,7 +92,14 @@ class _Binder:
             priors=priors,
             statements=tuple(self.statements(likelihood, parameters, priors)),
             renamed=self.header.renamed,
+            header=self.columns_meant(),
         )
+
+    def columns_meant(self) -> tuple[str, ...]:
+        """Against these alone, the text means the same."""
+        named = {self.response, *self.outline.mentioned, *self.header.renamed.values()}
+        dotted = any(part.kind == "dot" for tree, _ in self.outline.formulas.values() for part in tree.walk())
+        return tuple(name for name in self.header.names if name in named or (dotted and name not in self.taken))
 
     def distribution(self, call: Tree, argument: Callable[[Slot, str], Expr]) -> Distribution:
         if call.text in calls.OWN:
@@ -106,7 +120,7 @@ class _Binder:
         if slot.range.kind == "simplex" and value not in unknowns:
             raise slot.tree.place.error(f"{family} takes one name, for the probabilities of all the levels.")
         if value in self.scope.unknowns.values():
-            self.ranges[value] = self.ranges.get(value, REAL) & slot.range
+            self.ranges[value] = self.ranges.get(value, REAL) & slot.range & slot.search
         elif slot.range == POSITIVE and (factor := _sign_setter(value, unknowns)):
             self.ranges[factor] = self.ranges.get(factor, REAL) & POSITIVE
         return value
@@ -157,7 +171,7 @@ class _Binder:
             return REAL
         if tree.kind != "list" or len(tree.children) != 2:
             raise tree.place.error(f"Bounds are two numbers, as in {name} in (0, inf).")
-        bounds = Range(*map(constant, tree.children))
+        bounds = Range(constant(tree.children[0]), constant(tree.children[1]))
         if not bounds.low < bounds.high:
             raise tree.place.error("The upper bound must be above the lower. To hold a parameter still, use `fixed`.")
         return bounds
@@ -173,7 +187,7 @@ class _Binder:
                 raise place.error(f"{name} has a formula and is fixed too. Fix a coefficient, such as {name}[x].")
             if link and needed.kind == "simplex" and link.name != "logit":
                 raise place.error("Probabilities of several levels take the softmax, so leave out the link.")
-            formula = replace(formula, link=link or needed.link)
+            formula = replace(formula, link=link or (needed.link if needed.link is not IDENTITY else bounds.link))
         return Parameter(name, bounds.symbol(name), bounds, formula)
 
     def check_use(self, unknowns: dict[str, Symbol]) -> None:

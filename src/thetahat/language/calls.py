@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from sympy import Symbol
 
 from thetahat.families import Family, Range, all_families, family_named, forms_of
+from thetahat.families.ranges import REAL
 from thetahat.language.spelling import listing, suggestion
 from thetahat.language.syntax import Place, Tree, unparse
 
@@ -18,6 +19,7 @@ class Slot:
     symbol: Symbol
     range: Range
     tree: Tree
+    search: Range = REAL  # a further limit on an estimate, though not on a known value
 
     @property
     def text(self) -> str:
@@ -85,7 +87,8 @@ def match(call: Tree) -> tuple[Family, list[Slot]]:
     for keyword, tree in zip(family.keywords, positional, strict=False):
         _refuse_square(forms, keyword, tree)
     trees = [*positional, *(keywords[keyword] for keyword in family.keywords[len(positional) :])]
-    return family, [Slot(*parameter, tree) for parameter, tree in zip(family.parameters.items(), trees, strict=True)]
+    pairs = zip(family.parameters.items(), trees, strict=True)
+    return family, [Slot(symbol, bounds, tree, family.search.get(symbol, REAL)) for (symbol, bounds), tree in pairs]
 
 
 def _misplaced(tree: Tree, keyword: str, usage: str) -> Exception:

@@ -7,7 +7,7 @@ from sympy import Expr, Symbol
 from thetahat.errors import ModelError
 from thetahat.language.expressions import CONSTANTS, Translator
 from thetahat.language.model import Column, HasLabel, Quantity, Source
-from thetahat.language.spelling import listing, quoted, suggestion
+from thetahat.language.spelling import listing, lookalike, quoted, suggestion
 from thetahat.language.syntax import Place, Tree, parse_expression, unparse
 
 
@@ -64,6 +64,11 @@ class DataTranslator(Translator):
                 )
             return CONSTANTS[tree.text]
         return self.column(tree)
+
+    def call(self, tree: Tree) -> Expr:
+        if tree.text not in self.known() and (column := lookalike(tree.place.text, self.header.names)):
+            raise tree.place.error(f"To name the column, put it in backticks: {quoted(column)}.")
+        return super().call(tree)
 
     def has_label(self, column: Tree, label: str) -> Expr:
         if column.kind not in ("name", "column"):

@@ -96,6 +96,8 @@ class Translator:
         except (OverflowError, TypeError):  # SymPy's ways of refusing a huge constant, and of comparing NaN
             value = sympy.nan
         if isinstance(value, Expr):
+            if value.has(sympy.I, sympy.zoo, sympy.AccumBounds):
+                raise tree.place.error("This has no real value.")
             _check_constant(value if value.is_number else value.as_coeff_Mul()[0], tree)
         return value
 
@@ -128,7 +130,7 @@ class Translator:
             case "+" | "-":
                 return sympy.Add(*self._operands(tree, {"+": operator.pos, "-": operator.neg}))
             case "*" | "/":
-                return sympy.Mul(*self._operands(tree, {"*": operator.pos, "/": lambda x: 1 / x}))
+                return sympy.Mul(*self._operands(tree, {"*": lambda x: x, "/": lambda x: 1 / x}))
             case "**":
                 return self.number(first) ** _inexact(self.number(last))
             case ":":

@@ -6,6 +6,7 @@ sees only a skeleton, in which each atom of ours is a made-up name.
 
 import math
 from collections.abc import Collection
+from itertools import chain, groupby
 from typing import Any
 
 from sympy import Expr
@@ -75,7 +76,7 @@ class _FormulaReader(DataTranslator):
         """The tree in formulaic's syntax, and at most how many terms it multiplies out to."""
         if tree.kind == "dot":
             others = [Tree("column", name, tree.place) for name in self.header.names if name not in self.taken]
-            return f"({' + '.join(map(self.placeholder, others)) or '1'})", len(others)
+            return f"({_added(list(map(self.placeholder, others))) or '1'})", len(others)
         if tree.kind in ("name", "column", "call") and not _is_offset(tree):
             return self.placeholder(tree), 1
         if tree.is_operator("+", "-"):
@@ -112,7 +113,10 @@ class _FormulaReader(DataTranslator):
                     )
                 pieces += [sign, piece]
                 count += terms
-        text = " ".join(pieces)
+        runs = groupby(
+            zip(pieces[::2], pieces[1::2], strict=True), lambda pair: pair[0] == "+" and not pair[1].isdigit()
+        )
+        text = " ".join(f"+ {_added([p for _, p in run])}" if adds else " ".join(chain(*run)) for adds, run in runs)
         return (f"1 {text}" if outermost else f"({text.removeprefix('+ ')})"), count
 
     def product(self, tree: Tree) -> tuple[str, float]:
@@ -125,6 +129,13 @@ class _FormulaReader(DataTranslator):
         if tree.text == "/":
             self.nesting += [atom for placeholder, atom in self.atoms.values() if placeholder in pieces[:-1]]
         return f"({f' {tree.text} '.join(pieces)})", math.prod(count + (tree.text != ":") for count in counts)
+
+
+def _added(pieces: list[str]) -> str:
+    """In brackets of a hundred, because formulaic copies all the terms so far at each +."""
+    if len(pieces) <= 100:
+        return " + ".join(pieces)
+    return " + ".join(f"({' + '.join(pieces[first : first + 100])})" for first in range(0, len(pieces), 100))
 
 
 def _is_offset(tree: Tree) -> bool:
@@ -164,6 +175,6 @@ def read_formula(tree: Tree, link: Link, header: Header, taken: Collection[str])
     atoms = dict(reader.atoms.values())
     terms = tuple(
         tuple(atoms[factor.expr] for factor in term.factors if factor.expr != "1")
-        for term in formulaic.SimpleFormula.from_spec(skeleton)  # type: ignore[union-attr]
+        for term in formulaic.SimpleFormula.from_spec(skeleton)
     )
     return Formula(" ".join(tree.place.text.split()), link, terms, tuple(reader.offsets), tuple(reader.nesting))

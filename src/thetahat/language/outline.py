@@ -33,11 +33,12 @@ class Outline:
         if is_prior:
             repeated = any((p.target.text, p.selector) == (name, statement.selector) for p in self.priors)
         else:
-            repeated = name in self.formulas or name in self.definitions or name in self.bounds
+            rivals = {"~": [*self.formulas], "in": [*self.bounds], "=": [*self.formulas, *self.bounds]}
+            repeated = name in self.definitions or name in rivals[statement.relation]
         if repeated:
             raise target.place.error(
                 f"{name} already has a statement that this one would overrule. "
-                "A parameter takes one formula, one definition or one pair of bounds, and one prior."
+                "A parameter takes one definition, or at most one each of a formula, bounds and a prior."
             )
         self.declared.setdefault(name, target)
         if is_prior:

@@ -26,6 +26,8 @@ from thetahat.objective.support import Givens, check_arguments, check_support
 from thetahat.symbolic.likelihood import FROM, LEFT, RIGHT, TO, UPPER, Observation, row_likelihood
 from thetahat.symbolic.unknowns import Edge, edge_variable, unknowns_of
 
+FEW_LEVELS = 1000
+
 
 @dataclass(frozen=True)
 class Usable:
@@ -162,6 +164,12 @@ def first_basis(encoding: Encoding, matrix: Matrix, unrestrained: Mask) -> Basis
 
 def _basis(model: Model, name: str, encoding: Encoding, matrix: Matrix, fixed: Mapping[str, float]) -> Basis:
     unrestrained = unrestrained_columns(model, name, encoding.names, fixed)
+    for factor, levels in encoding.levels.items():
+        if min(len(levels), unrestrained.sum()) > max(FEW_LEVELS, 0.8 * matrix.size):
+            raise ModelError(
+                f"{factor} has {len(levels):,} levels in {matrix.size:,} rows, and each would get a coefficient. "
+                f"Beyond {FEW_LEVELS:,} levels the limit is 4 for every 5 rows. If it identifies rows, leave it out."
+            )
     basis = first_basis(encoding, matrix, unrestrained)
     chosen = np.flatnonzero(unrestrained)
     names = [f"{name}[{encoding.names[j]}]" for j in chosen]

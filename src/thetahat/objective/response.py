@@ -75,7 +75,7 @@ def observed_columns(model: Model, table: Table, scheme: Resolved, labels: tuple
         if condition is not None and (flags := _flags(condition, table)).any():
             columns[variable] = flags
     if RIGHT in columns and LEFT in columns:
-        both = columns[RIGHT] & columns[LEFT]
+        both = np.logical_and(columns[RIGHT], columns[LEFT])
         refuse_rows(table, model.response, column, both, "is marked as both right- and left-censored")
     if scheme.upper is not None:
         columns |= _interval(model.response, scheme.upper, table, column)

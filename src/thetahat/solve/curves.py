@@ -14,6 +14,7 @@ from thetahat.graph import Node, in_order
 from thetahat.kernels.arrays import evaluate
 from thetahat.objective import Objective
 from thetahat.solve.cloud import Cloud
+from thetahat.solve.newton import EPS
 from thetahat.solve.positions import levelled
 from thetahat.symbolic.algebra import is_unknown
 from thetahat.symbolic.calculus import derivative, is_affine
@@ -85,7 +86,7 @@ class Curve:
         values = point[self.searched]
         with np.errstate(all="ignore"):
             if 0 < len(values) <= len(self.target):
-                values = leastsq(
+                values = leastsq(  # type: ignore[call-overload]
                     lambda v: at(v)[1],
                     values,
                     Dfun=lambda v: at(v)[2],
@@ -128,16 +129,26 @@ class Curve:
         """A pole between two rows can fit them by accident, so such a curve has to be much the best."""
         whole = [squares for point, squares in fits if not self._has_pole(point)]
         fits = [fit for fit in fits if fit[1] < min(whole, default=np.inf) / 4 or not self._has_pole(fit[0])]
+        # So can a wave so fast that the rounding of the covariate decides its phase.
+        steady = [fit for fit in fits if EPS * self._sensitivity(fit[0]) < 1e-9 * np.sqrt(fit[1])]
+        fits = steady if any(fit[1] < 1.01 * min(squares for _, squares in fits) for fit in steady) else fits
         lowest = min((squares for _, squares in fits), default=0.0)
 
         def preference(fit: tuple[Floats, float]) -> tuple[float, float, int]:
             """Of equal fits, such as a wave and its aliases, the calmest; then the one with fewest minus signs."""
             point, squares = fit
-            sensitivity = np.abs(self._project(point)[2] * point[self.searched]).sum()
             excess = squares - lowest if squares > lowest * (1 + 1e-6) + 1e-26 else 0.0
-            return excess, round(float(np.log(sensitivity + 1e-300)), 1), int((point[self.searched] < 0).sum())
+            return (
+                excess,
+                round(float(np.log(self._sensitivity(point) + 1e-300)), 1),
+                int((point[self.searched] < 0).sum()),
+            )
 
         return [point for point, _ in sorted(fits, key=preference)]
+
+    def _sensitivity(self, point: Floats) -> float:
+        """How much the residuals answer to a relative change in the nonlinear parameters."""
+        return float(np.linalg.norm(self._project(point)[2] * point[self.searched]))
 
     def _has_pole(self, point: Floats) -> bool:
         denominators = [n.args[0] for n in in_order([self.curve]) if n.op == "reciprocal" and is_unknown(n)]

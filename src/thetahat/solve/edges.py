@@ -48,6 +48,8 @@ def climb_to_edges(objective: Objective, start: Floats, free: Mask | None = None
         settings = {SOFTNESS: softness} | {edge_scale(k): scale for k, scale in enumerate(scales)}
         softened = replace(objective, value=objective.likelihood.softened, settings={**objective.settings, **settings})
         peak, previous = climb(softened, point, 100, free), point
+        if peak.ascent.outcome == "stalled" and _survey(objective, peak.point, peak.free, scales).reached.any():
+            return _finish(objective, peak, scales)  # at a jump to zero density, which cannot be rounded off
         if peak.ascent.outcome in ("escaped", "infeasible") or (softness > 1e-4 and not peak.ascent.level):
             return replace(peak, ascent=replace(peak.ascent, value=objective(peak.point, 0).value))
         if abs(peak.value - height) < 1e-10 + peak.ascent.rounding and not objective.likelihood.walls:
@@ -130,11 +132,13 @@ def _survey(objective: Objective, point: Floats, free: Mask, scales: Floats) -> 
 
 
 def _snapped(objective: Objective, point: Floats, near: _Surroundings, active: list[int]) -> Floats:
-    """On the active edges; for a wall, as near as rounding allows while staying inside."""
-    directions = near.directions(active)
-    for margin in (0, *(EPS * 4.0 ** np.arange(14))):
-        moved: Floats = point - directions @ (near.distances[active] - margin * near.is_wall[active])
-        if np.isfinite(objective(moved, 0).value):
+    """On the active edges: as near as rounding allows on the inside of a wall, or on the higher side of a jump."""
+    directions, height = near.directions(active), objective(point, 0).value
+    for margin in (0, *np.outer(EPS * 4.0 ** np.arange(14), [1, -1]).ravel()):
+        moved: Floats = point - directions @ (
+            near.distances[active] - np.where(near.is_wall[active], abs(margin), margin)
+        )
+        if objective(moved, 0).value > height - 1e-3:
             return moved
     return point
 

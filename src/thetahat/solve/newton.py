@@ -26,6 +26,7 @@ class Space:
     free: Mask
     unitless: Mask  # on a log or logit scale, where a step of 1 is large whatever the data's units
     size: float  # the number of observations, to which the value and its rounding are proportional
+    capped: bool = False  # the value is the log of a probability, so it cannot escape upward
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ class _Run:
             self.step[free] = curvature.step(self.here.gradient[free])
             decrement = float(self.here.gradient[free] @ self.step[free])
             self.moving = np.abs(self.step) > self.negligible()
-            near = decrement < enough and np.abs(self.step[self.space.unitless]).max(initial=0) < 1
+            near = decrement < enough and self.extent(self.step) < 1
             if curvature.definite and (near or (decrement <= 1e-13 * size and not self.moving.any())):
                 self.point = self.point + self.step
                 return self.end("converged")
@@ -131,16 +132,21 @@ class _Run:
             # A tiny gain that grows is the way back from a plateau, and must go on.
             slight = decrement <= max(1e-10 * min(1, size) + 1e-13 * size, self.noise)
             idle += slight and (decrement < 2 * previous or self.noise > 0)
-            previous = decrement
+            previous, before, height = decrement, self.point, self.here.value
             if idle > patience or not self.search(decrement, curvature.definite):
                 if not (slight or decrement <= self.noise):
                     return self.end("stalled")
                 if curvature.definite or not self.leave_saddle(curvature):
                     return self.end("levelled")
                 idle = 0
-            if np.abs(self.point - self.start)[self.space.unitless].max(initial=0) > ESCAPE:
-                return self.end("levelled" if slight else "escaped")
+            # An unbounded likelihood gains in step with the logarithm of what shrinks.
+            far = not self.space.capped and self.extent(self.point - self.start) > ESCAPE
+            if far and self.here.value - height > 0.1 * self.extent(self.point - before) > 0.01:
+                return self.end("escaped")
         return self.end("exhausted")
+
+    def extent(self, move: Floats) -> float:
+        return float(np.abs(move[self.space.unitless]).max(initial=0))
 
     def negligible(self) -> Floats:
         """Off the unitless scales, the unit is one row's standard error at the sharpest curvature seen."""
@@ -151,8 +157,8 @@ class _Run:
 
     def search(self, decrement: float, definite: bool) -> bool:
         """Moves along the step, backtracking until the gain is a fair share of the promise."""
-        longest = np.abs(self.step[self.space.unitless]).max(initial=0)
-        first = length = self.reach / longest if longest > self.reach else 1.0
+        longest = self.extent(self.step)
+        length = self.reach / longest if longest > self.reach else 1.0
         for attempt in range(60):
             point = self.point + length * self.step
             if (point == self.point).all():
@@ -162,7 +168,7 @@ class _Run:
             if attempt == 0 and definite and decrement < 0.01 and not gain >= -self.rounding:
                 self.measure_noise()
             if gain >= 1e-4 * length * decrement - self.rounding * (attempt == 0) and self.move(point, trial):
-                self.reach = min(2 * self.reach, 24) if length == first < 1 else 3.0
+                self.reach = max(3.0, length * longest * (1 if attempt else 2))
                 return True
             shortfall = length * decrement - gain
             length *= min(0.5, max(0.1, 0.5 * length * decrement / shortfall)) if 0 < shortfall < np.inf else 0.3
@@ -191,7 +197,7 @@ class _Run:
             return False
         step = np.zeros(len(self.point))
         step[self.space.free] = direction
-        step /= max(1, np.abs(step[self.space.unitless]).max(initial=0))
+        step /= max(1, self.extent(step))
         for length in np.outer(0.3 ** np.arange(6), [1, -1]).ravel():
             trial = self.function(self.point + length * step, 0)
             if trial.value > self.here.value + 10 * self.rounding and self.move(self.point + length * step, trial):

@@ -130,7 +130,7 @@ def _from_cloud(objective: Objective, origin: Floats, rng: np.random.Generator) 
     def score(candidates: Floats) -> Floats:
         # A row that is impossible counts heavily against a candidate, but leaves a slope toward fewer of them.
         values = evaluate([density], inputs | cloud.inputs(candidates))[0]
-        return np.where(np.isfinite(values), np.maximum(values, -1e100), -1e110) @ weights  # type: ignore[no-any-return]
+        return np.where(np.isfinite(values), np.maximum(values, -1e100), -1e110) @ weights
 
     candidates = [*cloud.best(score, 4, signed=False), *cloud.best(score, 4)]
     blocks = ([levelled(objective, index, value) for index, value in enumerate(values)] for values in candidates)

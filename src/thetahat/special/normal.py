@@ -83,11 +83,7 @@ class mills_excess(Special):
     @staticmethod
     def stable(x: Node) -> Node:
         asymptotic = -reciprocal(x) * polynomial(reciprocal(x) ** 2, [1, -2, 10, -74, 706, -8162, 110410])
-        return where(x < -40, asymptotic, inverse_mills.stable(x) + x)
-
-    @staticmethod
-    def slope(x: Expr) -> Expr:
-        return 1 - inverse_mills(x) * mills_excess(x)
+        return where(x < -40, asymptotic, apply(inverse_mills, x) + x)
 
 
 class probit(Special):

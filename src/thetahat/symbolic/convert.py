@@ -68,7 +68,7 @@ class _Converter:
             return reduce(Node.__mul__, factors)
         logarithm = factors.pop(logs[0])
         count = reduce(Node.__mul__, factors)
-        if is_unknown(count) or not any(n.op in ("log", "log1p") for n in in_order([logarithm])):
+        if is_unknown(count) or not any(n.op in ("log", "log1p", "exp") for n in in_order([logarithm])):
             return count * logarithm
         return where(equal(count, 0), 0, count * logarithm)  # 0 log 0, as for no events at a rate of 0
 

@@ -79,9 +79,9 @@ class Law:
         return self._integral(at).tails(needed)
 
     def _integral(self, at: Node) -> Integral:
-        corners = [self.graph(point) for point in breakpoints(self.family.logdensity)]
-        unimodal = isinstance(self.family.tails, Quadrature) and self.family.tails.unimodal
-        return Integral(self.logdensity, self.range, at, corners, unimodal)
+        rule = self.family.tails if isinstance(self.family.tails, Quadrature) else Quadrature(unimodal=False)
+        corners = [self.graph(point) for point in (*breakpoints(self.family.logdensity), *rule.modes)]
+        return Integral(self.logdensity, self.range, at, corners, rule.unimodal)
 
     def mean(self, middle: Node) -> Node:
         """`middle`, such as the median, is used only where the mean takes an integral or a sum."""

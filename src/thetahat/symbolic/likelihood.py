@@ -111,7 +111,7 @@ class RowLikelihood:
             return current
 
         barriers = (
-            where((wall > 0) & (wall < math.inf), apply(log1p, edge_scale(k) / wall), 0)
+            where((wall > 0) & (wall < math.inf), 0.5 * apply(log1p, (edge_scale(k) / wall) ** 2), 0)
             for k, wall in enumerate(self.walls, len(self.kinks))
         )
         return rewrite([self.value], soften)[0] - SOFTNESS * total(barriers)

@@ -22,6 +22,7 @@ from thetahat.graph import (
     ZERO,
     Node,
     call,
+    equal,
     exp,
     frozen,
     loop_index,
@@ -41,7 +42,7 @@ Density = Callable[[Node], Node]
 # Takahasi and Mori's exp-sinh rule: distances exp(π/2 sinh t) run from 1e-16 to 1e50 of the local scale.
 FIRST, LAST = -3.85, 5.0
 _POSITION = variable("position")
-POINTS_PER_UNIT = {True: 16, False: 64}  # by whether the density has a single mode
+POINTS_PER_UNIT = {True: 20, False: 48}  # by whether the density has a single mode
 
 
 class Integral:
@@ -50,7 +51,7 @@ class Integral:
     def __init__(
         self, logdensity: Density, ends: tuple[Node, Node], at: Node, corners: Sequence[Node], unimodal: bool
     ) -> None:
-        self.at, self.step = at, 1 / POINTS_PER_UNIT[unimodal]
+        self.at, self.unimodal, self.step = at, unimodal, 1 / POINTS_PER_UNIT[unimodal]
         to_line, self.point, log_jacobian = _stretch(*ends, _POSITION)
         self.height = logdensity(self.point) + log_jacobian
         self.cut, self.corners = to_line(at), [to_line(corner) for corner in corners]
@@ -63,8 +64,13 @@ class Integral:
         self.falling = ((self.steepness > 0) & (slope < -0.5 * bend)) | ((self.steepness <= 0) & (self.cut > 0))
 
     def tails(self, needed: Node) -> tuple[Node, Node]:
-        relative = self._onward(where(self.falling, 1, -1), needed, ONE)
-        return _both(self.reference + call("log", relative), self.falling)
+        if self.unimodal:
+            upward, relative = self.falling, self._onward(where(self.falling, 1, -1), needed, ONE)
+        else:  # the slope does not tell which tail is the smaller
+            lower, upper = (self._onward(side, needed, ONE) for side in (-ONE, ONE))
+            upward = (upper < lower) | (equal(upper, lower) & self.falling)
+            relative = where(upward, upper, lower)
+        return _both(self.reference + call("log", relative), upward)
 
     def mean(self) -> Node:
         """The cut should be near the middle of the distribution."""

@@ -23,7 +23,7 @@ FAMILY = Family(
     guess=lambda sample: [
         [4, sample.median, 1.35 * sample.spread],
         [30, sample.mean, sample.sd],
-        [1, sample.median, sample.spread / 2],
+        [0.7, *sample.densest],
     ],
     regression="mu",
     point_mass={mu: y, sigma: S.Zero},

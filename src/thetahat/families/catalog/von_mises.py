@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from sympy import log, oo, pi, sin
+from sympy import atan, log, oo, pi, sin, tan
 
 from thetahat.families.family import REALS, Family, Proof, Quadrature, y
 from thetahat.families.ranges import ANGLE, POSITIVE
@@ -25,7 +25,7 @@ FAMILY = Family(
     parameters={mu: ANGLE, kappa: POSITIVE},
     support=REALS,
     logdensity=-2 * kappa * sin((y - mu) / 2) ** 2 - log_i0e(kappa) - log(2 * pi),
-    tails=Quadrature(range=(-pi, pi), unimodal=False),
+    tails=Quadrature(range=(-pi, pi), unimodal=False, modes=(2 * atan(tan(mu / 2)),)),
     mean=mu,
     sample=lambda generator, mu, kappa: generator.vonmises(mu, kappa),
     guess=guess,
