@@ -88,7 +88,7 @@ class Path:
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each value and parameter."""
-        return self.params.stack().rename("estimate").reset_index(allow_duplicates=True)  # type: ignore[call-overload,no-any-return]
+        return self.params.stack().rename("estimate").reset_index(allow_duplicates=True)  # type: ignore[call-overload]
 
     @cached_property
     def _score(self) -> tuple[Floats, Floats]:

@@ -51,7 +51,7 @@ def _snapped(objective: Objective, peak: Peak) -> Peak:
     assert corners is not None
     unit = np.where(objective.layout.unitless, 1, np.abs(typical_response(objective)).mean())
     for places in (*corners.kinks, corners.low, corners.high):
-        near = peak.free & (np.abs(point - places) < 1e-9 * unit)
+        near = objective.layout.free & (np.abs(point - places) < 1e-9 * unit)
         point[near] = places[near]
     if (value := objective(point, 0).value) < peak.value - peak.tolerance:
         return peak
@@ -126,7 +126,7 @@ def _allowed_move(moves: Floats) -> Floats:
         b_ub=np.zeros(count),
         bounds=[(-1e4, 1e4)] * width + [(0, 1)] * count,
     )
-    return np.asarray(result.x[:width]) if result.success and result.fun < -0.5 else np.zeros(width)
+    return result.x[:width] if result.x is not None and result.x[width:].max() > 0.5 else np.zeros(width)
 
 
 def conditions_met(objective: Objective, peak: Peak) -> str:

@@ -137,8 +137,9 @@ def _box(objective: Objective) -> tuple[Floats, Floats]:
     assert objective.prior is not None
     low, high = np.full(objective.layout.size, -np.inf), np.full(objective.layout.size, np.inf)
     for term in objective.prior.terms:
-        for end in term.density.ends(objective.layout.constants) if term.scales is not None else ():
-            (low if end.inward > 0 else high)[term.coordinates] = end.place * term.scales
+        for end in term.density.ends(objective.layout.constants):
+            if term.scales is not None:
+                (low if end.inward > 0 else high)[term.coordinates] = end.place * term.scales
     return low, high
 
 

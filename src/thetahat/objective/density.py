@@ -64,7 +64,7 @@ class Density:
         """The log-density and its derivatives up to the order."""
         with np.errstate(all="ignore"):
             outputs = array_function(self.expansion.outputs(order)).given({})({**constants, VALUE: values})
-        padded = [*outputs, 0.0][: order + 1]
+        padded: list[Any] = [*outputs, 0.0][: order + 1]
         return [output if np.ndim(output) else np.full(len(values), output) for output in padded]
 
     def kinks(self, constants: Constants) -> dict[float, float]:

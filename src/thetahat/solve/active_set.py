@@ -55,7 +55,8 @@ class ActiveSet:
             # What has no corner goes first, so that a dependence is laid on coordinates that a corner can stop.
             self._admit(np.flatnonzero(waiting & ~corners.present))
             self._admit(np.flatnonzero(waiting & corners.present))
-        upward, spent, settled = np.zeros(len(start), dtype=bool), [], False
+        upward, settled = np.zeros(len(start), dtype=bool), False
+        spent: list[int] = []  # those that found no corner in a direction without curvature
         for _ in range(100 + 20 * len(start)):
             up, down = corners.margins(self.point, self.gradient if settled or expected is None else expected)
             excess = np.maximum(up, down) - allowed
