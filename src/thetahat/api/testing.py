@@ -15,7 +15,7 @@ from thetahat.inference.nesting import embedding, simulated_statistics
 from thetahat.language.spelling import listing
 from thetahat.objective import Objective
 from thetahat.objective.prepare import objective_over, rows_of
-from thetahat.present.numbers import number, probability
+from thetahat.present.numbers import number
 from thetahat.symbolic.likelihood import FROM, LEFT, RIGHT, TO, UPPER
 from thetahat.symbolic.unknowns import RESPONSE
 
@@ -29,8 +29,7 @@ class LikelihoodRatio:
     reason: str = ""  # why it is not plain chi-squared
 
     def __repr__(self) -> str:
-        p_value = f"p {'= ' * (self.p_value >= 1e-16)}{probability(self.p_value).replace('<', '< ')}"
-        test = f"Likelihood ratio {number(self.statistic)} on {self.df} df: {p_value} ({self.method})."
+        test = f"Likelihood ratio {number(self.statistic)} on {self.df} df: p = {self.p_value:.3g} ({self.method})."
         return f"{test} {self.reason}".strip()
 
 

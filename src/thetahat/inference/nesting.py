@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from thetahat.arrays import Floats, Integers
-from thetahat.certify import Solution, solve
-from thetahat.errors import ConvergenceError, ModelError, ThetahatError
+from thetahat.certify import Solution
+from thetahat.errors import ConvergenceError, ModelError
+from thetahat.graph import variable
 from thetahat.inference.censoring import Censoring
 from thetahat.inference.outcomes import FINE, Outcomes, outcomes
 from thetahat.inference.products import weights_of
@@ -15,13 +16,15 @@ from thetahat.objective import Objective, Rows
 from thetahat.objective.prepare import objective_over
 from thetahat.progress import task
 from thetahat.solve.newton import Curvature, restricted
+from thetahat.solve.peak import climb
 from thetahat.solve.search import ascend, search
 from thetahat.symbolic.likelihood import LEFT, RIGHT, UPPER
 from thetahat.symbolic.unknowns import RESPONSE
 
 _RULE = FINE._replace(scores=np.linspace(-6, 6, 21), limits=1, counts=256, neglected=1e-9)
 _ROWS = 1500
-_ALIKE = 1e-5  # the variance of a row's log-likelihood ratio, below which two distributions are the same
+_ALIKE = 1e-4  # the variance of the whole log-likelihood ratio, below which two distributions are the same
+_WANTED = variable("wanted")
 _OBSERVED = (RESPONSE, LEFT, RIGHT, UPPER)
 
 
@@ -34,7 +37,7 @@ class Embedding:
 def _possible(objective: Objective, point: Floats) -> Outcomes:
     """Nesting is a matter of distributions, and not of how they are seen, so interval data is taken as exact."""
     if objective.likelihood.observation.interval:
-        columns = {variable: column for variable, column in objective.rows.columns.items() if variable is not UPPER}
+        columns = {v: column for v, column in objective.rows.columns.items() if v is not UPPER}
         ends = objective.rows.columns[RESPONSE], objective.rows.columns[UPPER]
         columns[RESPONSE] = np.where(np.isfinite(ends[0]), *ends)
         objective = objective_over(objective.layout, replace(objective.rows, columns=columns))
@@ -64,15 +67,22 @@ def embedding(small: Objective, small_fit: Solution, large: Objective, large_fit
     expected = _alongside(large, np.nonzero(possible.chances)[1], rows)
     (wanted,) = own.rowwise([own.value], small_fit.point)
 
+    difference = expected.value - _WANTED
+    matched = replace(expected.rows, columns={**expected.rows.columns, _WANTED: wanted})
+    matching = replace(expected, rows=matched, value=-(difference * difference))
+
+    def polished(point: Floats) -> Floats:
+        """Least squares on the log-likelihoods takes out the error of the quadrature."""
+        return climb(matching, point, 60).point if -1e-2 * nobs < matching(point, 0).value < -1e-9 else point
+
     def mismatch(point: Floats) -> float:
-        ratios = expected.rowwise([expected.value], point)[0] - wanted
-        return float(np.nan_to_num(rows.average(ratios**2), nan=np.inf))
+        return float(np.nan_to_num(-matching(point, 0).value, nan=np.inf))
 
     with np.errstate(all="ignore"):
-        point = ascend(expected, large_fit.point).point
-        if mismatch(point) > min(_ALIKE, 1e-4 / nobs):
-            point = min([point, *(peak.point for peak in search(expected, {}, 0).peaks)], key=mismatch)
-        if mismatch(point) > min(_ALIKE, 1e-2 / nobs):
+        point = polished(ascend(expected, large_fit.point).point)
+        if mismatch(point) > _ALIKE:
+            point = min([point, *(polished(peak.point) for peak in search(expected, {}, 0).peaks[:3])], key=mismatch)
+        if mismatch(point) > _ALIKE:
             return None
         layout, hessian = expected.layout, expected(point, 2).hessian
     ends = layout.bounded & layout.free & ((np.abs(hessian.diagonal()) < 1e-7 * nobs) | (np.abs(point) > 100))
@@ -97,16 +107,14 @@ def simulated_statistics(
         raise ModelError("This test needs data drawn from the smaller model, which interval data does not allow.")
     statistics: list[float] = []
     resampler, rng = Resampler(small, small_fit.point), np.random.default_rng(seed)
-    with task("Bootstrap", replicates) as advance:
+    with task("Bootstrap", replicates) as advance, np.errstate(all="ignore"):
         for _ in range(2 * replicates):
             drawn, sources = resampler.draw_with_sources(rng)
-            point, same = refit(drawn, small_fit.point), _alongside(large, sources, drawn.rows)
-            try:
-                if point is not None:
-                    statistics.append(2 * (solve(same, {}).loglik - drawn(point, 0).value))
-                    advance(1)
-            except ThetahatError:
-                continue  # the test is among data sets that, like the real one, have both maxima
+            if (point := refit(drawn, small_fit.point)) is not None:
+                null, best = drawn(point, 0).value, search(_alongside(large, sources, drawn.rows), {}, 0).peaks[0]
+                # A climb that failed ran into a corner which a fit leaves aside, and counts as no gain.
+                statistics.append(2 * max(0, best.value - null) if best.ascent.level else 0.0)
+                advance(1)
             if len(statistics) == replicates:
                 return statistics
     raise ConvergenceError("Most data sets drawn from the smaller model have no maximum, so there is no test.")

@@ -1,6 +1,6 @@
 """What each row could have shown, with its chance: a quadrature rule for expectations under a fitted model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -21,11 +21,11 @@ from thetahat.symbolic.unknowns import RESPONSE
 class Rule(NamedTuple):
     scores: Floats  # Normal scores of the quantiles that stand for a continuous response, evenly spaced
     limits: int  # how many stand for a row's censoring distribution
-    counts: int  # the most values of a count that are listed; a wider one is taken at quantiles
+    counts: int  # the most values of a count that are listed; a wider one is taken on a grid
     neglected: float  # the probability that the list may leave out
 
 
-FINE = Rule(np.linspace(-7.2, 7.2, 73), 64, 2048, 1e-11)
+FINE = Rule(np.linspace(-7.2, 7.2, 72), 64, 2048, 1e-11)
 COARSE = Rule(np.linspace(-4.8, 4.8, 9), 16, 32, 1e-5)
 
 
@@ -75,6 +75,8 @@ def outcomes_in_pieces(objective: Objective, point: Floats, rule: Rule) -> Itera
         objective = replace(objective, rows=replace(rows.take(slice(1)), weights=np.array([rows.total_weight])))
     if censored:  # the errors of a few limits for each row average out over many rows
         rule = rule._replace(limits=int(np.clip(20_000 / rows.total_weight, 4, rule.limits)))
+    if objective.likelihood.kinks:  # the score jumps there, and the rule's error falls only with its spacing
+        rule = rule._replace(scores=np.linspace(*rule.scores[[0, -1]], 8 * len(rule.scores)))
     step = max(1, 8192 // (rule.limits if censored else 1) // len(objective.layout.predictors))
     for first in range(0, objective.rows.size, step):
         yield outcomes(objective.take(slice(first, first + step)), point, rule, censoring)
@@ -98,23 +100,40 @@ def _given_limits(
     if unknowns.probabilities:
         high = np.minimum(high, len(unknowns.probabilities) - 1)
         rule = rule._replace(counts=2 * len(unknowns.probabilities) + 2)
-    values: Floats | None = None
+    listed = None
     if discrete:
         first, last = objective.rowwise(unknowns.law.support, point)
-        first, last = np.ceil(np.maximum(low, first)), np.floor(np.minimum(high, last))
-        for width in 2 ** np.arange(1, rule.counts.bit_length()):
-            start = np.maximum(first, np.minimum(rows.columns[RESPONSE] - width // 2, last - width + 1))
-            listed: Floats = start + np.arange(width, dtype=float)[:, None]
-            chances = np.where(listed <= last, chance(listed), 0)
-            if (chances.sum(axis=0) >= exact - rule.neglected).all():
-                values = listed
-                break
-    if values is None:
-        values, chances = _quantiles(RowDistribution(unknowns.law, inputs, rows.size), rule, low, high)
-        chances = chances / chances.sum(axis=0) * exact
+        ends = np.ceil(np.maximum(low, first)), np.floor(np.minimum(high, last))
+        listed = _counts(chance, np.asarray(rows.columns[RESPONSE], dtype=float), *ends, exact, rule)
+    values, chances = listed or _quantiles(RowDistribution(unknowns.law, inputs, rows.size), rule, low, high)
+    chances = chances / chances.sum(axis=0) * exact
     kinds = np.concatenate([np.zeros(len(values)), 1 + np.arange(len(limits))])[:, None] * np.ones(rows.size)
     columns = {flag: (kinds == k).astype(float) for k, flag in enumerate(limits, 1)}
     return columns | {RESPONSE: np.vstack([values, *limits.values()])}, np.vstack([chances, *censored])
+
+
+def _counts(
+    chance: Callable[[Floats], Floats], seen: Floats, first: Floats, last: Floats, total: Floats, rule: Rule
+) -> tuple[Floats, Floats] | None:
+    """Every likely count or, if they are too many, a grid that widens as they grow. None if that misses some."""
+    for width in 2 ** np.arange(1, rule.counts.bit_length()):
+        values = np.maximum(first, np.minimum(seen - width // 2, last - width + 1)) + np.arange(float(width))[:, None]
+        chances = np.where(values <= last, chance(values), 0)
+        if (chances.sum(axis=0) >= total - rule.neglected).all():
+            return values, chances
+    low, high = seen.copy(), seen.copy()
+    for end, sign in ((low, -1), (high, 1)):
+        going, reach = np.ones(len(seen), dtype=bool), 1.0
+        while going.any() and reach < 2**52:
+            end[going] = np.clip(seen + sign * reach, first, last)[going]
+            rising = chance(np.clip(end + sign, first, last)) > (here := chance(end))
+            going &= (rising | (here * reach > rule.neglected)) & (end > first if sign < 0 else end < last)
+            reach = float(np.ceil(1.5 * reach))
+    inner = np.minimum(low + 1, high)
+    values = np.vstack([low, inner + np.round((high - inner) * np.linspace(0, 1, rule.counts - 1)[:, None] ** 1.5)])
+    padded = np.vstack([low - 1, values, high + 1])
+    chances = np.where(first <= last, chance(values), 0) * (padded[2:] - padded[:-2]) / 2
+    return (values, chances) if (np.abs(chances.sum(axis=0) - total) < 0.03).all() else None
 
 
 def _quantiles(distribution: RowDistribution, rule: Rule, low: Floats, high: Floats) -> tuple[Floats, Floats]:

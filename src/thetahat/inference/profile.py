@@ -38,6 +38,7 @@ class Profile:
     def __init__(self, surface: Surface, target: Target) -> None:
         self.surface, self.target = surface, target
         self.estimate = target.limit(surface.peak.point, surface.at_end)
+        self.wraps = False  # whether it passed through infinity, as a ratio does where its divisor is zero
         self._probes: dict[int, list[Probe]] = {}
 
     def at_root(self, root: float, tolerance: float = 1e-5) -> Probe:
@@ -169,10 +170,14 @@ class Profile:
                 probes.append(probe)
                 gains.append(side * (probe.root - start.root) if outer is None else math.inf)
                 if len(gains) > 1 and _has_levelled(gains[-2], gains[-1], min(abs(shortfall), 1)):
-                    return self._limit(side, probe, blocked=side * (probe.value - start.value) < 0.1 * abs(step))
+                    return self._limit(side, start, probe, blocked=side * (probe.value - start.value) < 0.1 * abs(step))
         raise _failure()
 
-    def _limit(self, side: int, probe: Probe, blocked: bool) -> Probe:
+    def _limit(self, side: int, before: Probe, probe: Probe, blocked: bool) -> Probe:
+        if not (blocked or self.target.is_linear):
+            beyond = 2 * probe.spot.point - before.spot.point
+            as_likely = self.surface.function(beyond, 0).value > probe.spot.sums.value - 0.01
+            self.wraps |= as_likely and side * (self.target.value(beyond) - self.estimate) < 0
         value = self.target.limit(probe.spot.point, self.surface.dormant(probe.spot)) if blocked else side * math.inf
         return replace(probe, value=value, is_limit=True)
 

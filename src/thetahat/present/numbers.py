@@ -23,8 +23,8 @@ def digits_for(value: float, error: float) -> int:
 
 
 def probability(value: float) -> str:
-    """A p-value, to the digits that mean something."""
-    return "<1e-16" if value < 1e-16 else f"{value:.0e}" if value < 1e-4 else number(value, 2)
+    """A p-value, for a column of them."""
+    return number(value) if math.isnan(value) else "<0.0001" if value < 1e-4 else f"{value:.4f}"
 
 
 def count(value: float, noun: str) -> str:
