@@ -264,6 +264,13 @@ def test_the_highest_of_a_cauchy_locations_many_peaks(seed):
     assert thetahat.fit("y ~ Cauchy(mu, 0.1)", y).params["mu"] == pytest.approx(highest, abs=1e-3)
 
 
+def test_a_heavy_tailed_regression_finds_the_crowd_that_least_squares_misses():
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.uniform(0, 1, 30), rng.normal(8, 0.3, 9)]
+    y = np.r_[5 * x[:30], np.zeros(9)] + rng.normal(0, 0.05, 39)
+    assert thetahat.fit("y ~ x", {"x": x, "y": y}, family="Cauchy").params["mu[x]"] == pytest.approx(5, abs=0.2)
+
+
 def test_a_start_is_kept_on_a_tie_and_dropped_when_beaten():
     data = {"x": TIMES, "y": 9 * np.exp(-((TIMES / 4) ** 2)) + np.random.default_rng(0).normal(0, 0.1, 40)}
     model = "y ~ Normal(a*exp(-(x/w)^2), sigma)"

@@ -207,7 +207,7 @@ def test_other_ways_to_have_no_maximum(model, y, options, words):
     [
         ("e ~ x + t + I(x/10 - t/3)", r"I\(x / 10 - t / 3\)\] is a linear combination of mu\[x\] and mu\[t\]"),
         ("e ~ g + I(g == 'b')", r"combination of mu\[g\[T.b\]\],"),
-        ("e ~ g*C(k > 3 and x > 3)", "0 in every row"),
+        ("e ~ g*C(k > 3 and g != 'b')", "0 in every row"),
         ("e ~ Normal(a + b, s)", "a and b"),
         ("t ~ Normal(a*exp(b + c*x), s)", "of a and b fit"),
         ("k ~ Poisson(a*b)", "a and b"),
@@ -219,6 +219,11 @@ def test_other_ways_to_have_no_maximum(model, y, options, words):
 def test_ridges_are_named(model, words):
     with pytest.raises(NotIdentifiedError, match=words):
         thetahat.fit(model, DATA)
+
+
+def test_a_parameter_that_truncation_cancels_is_named():
+    with pytest.raises(NotIdentifiedError, match="whatever zero is"):
+        thetahat.fit("y ~ ZeroInflatedPoisson(rate, zero)", COUNTS[COUNTS > 0], truncated=(1, None))
 
 
 def test_a_narrow_peak_is_not_a_ridge():

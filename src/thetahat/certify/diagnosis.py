@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.arrays import Floats, Mask
+from thetahat.arrays import Floats, Integers, Mask
 from thetahat.certify.existence import separation
 from thetahat.certify.naming import involved, limit_of
 from thetahat.certify.ridges import flat_directions, is_flat_everywhere, not_identified, ridge_error, sensitivities
@@ -48,9 +48,10 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool) -> P
     directions, flat = flat_directions(scores, smooth & alone, 1e-9 if curvature.definite else 1e-5)
     if flat.any() and curvature.pivot <= WELL_CONDITIONED:
         raise _flatness(objective, peak, directions, flat)
-    running = _plateau(objective, peak, smooth) | (
-        _still_moving(objective, peak, smooth, curvature) & curvature.definite
-    )
+    level_sides = _plateau(objective, peak, smooth)
+    if (level_sides == 2).any():  # a parameter that cancels, so that its scores are rounding rather than zero
+        raise not_identified([layout.coordinates[k] for k in np.flatnonzero(level_sides == 2)])
+    running = (level_sides > 0) | (_still_moving(objective, peak, smooth, curvature) & curvature.definite)
     if running.any():
         raise _runaway(objective, peak, peak.ascent.step[:, None], running)
     if not curvature.definite:
@@ -61,10 +62,10 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool) -> P
     return peak
 
 
-def _plateau(objective: Objective, peak: Peak, smooth: Mask) -> Mask:
-    """Plain coordinates in which a move of one standard error costs nothing, as when exp(-k*x) has underflowed."""
+def _plateau(objective: Objective, peak: Peak, smooth: Mask) -> Integers:
+    """On how many sides of each plain coordinate a standard error costs nothing, as when exp(-k*x) has underflowed."""
     layout = objective.layout
-    found = np.zeros(layout.size, dtype=bool)
+    found = np.zeros(layout.size, dtype=int)
     for k in layout.plain:
         sharpness = abs(peak.ascent.hessian[k, k])
         # A curvature that has faded away leaves the coordinate far less certain than it is large.
@@ -73,7 +74,7 @@ def _plateau(objective: Objective, peak: Peak, smooth: Mask) -> Mask:
                 probe = peak.point + np.where(
                     np.arange(layout.size) == k, np.clip(move, -30, 30) if layout.unitless[k] else move, 0
                 )
-                found[k] |= abs(objective(probe, 0).value - peak.value) <= peak.tolerance
+                found[k] += abs(objective(probe, 0).value - peak.value) <= peak.tolerance
     return found
 
 
@@ -119,7 +120,7 @@ def _runaway(objective: Objective, peak: Peak, directions: Floats, running: Mask
     return NoMaximumError(
         f"There is no maximum: the likelihood keeps rising, or stays level, as {listing(names)} "
         f"run{'s' * (len(names) == 1)} off without end. The data are as well described by a limit of this model. "
-        "Use that simpler model, fix or bound a parameter, or add a prior.",
+        "Use that simpler model, fix or bound a parameter, or add a prior. If you know of a peak, give it as `start`.",
         # Where every row has become certain, there is nothing left to determine the others.
         limit_of(objective.layout, peak.point, names) if peak.ascent.level and abs(peak.value) > 1e-6 else None,
     )

@@ -40,7 +40,7 @@ def mixture(components: Sequence[Family]) -> Family:
         logdensity=reduce(logaddexp, (log(w) + _within(part, support) for w, part in zip(weights, parts, strict=True))),
         tails=Mixed(weights, tuple(parts)),
         mean=sum(means) if len(means) == len(parts) else None,
-        degenerate="" if support.discrete else "a component can shrink onto a single value",
+        degenerate="" if support.discrete else "a component can shrink onto one value, or two close ones",
         own=any(part.own for part in parts),
     )
 

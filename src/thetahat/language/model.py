@@ -33,7 +33,7 @@ class Quantity:
     expression: Expr
     sources: Mapping[Symbol, Source]
 
-    @property
+    @cached_property
     def column(self) -> str | None:
         """The column's name, if this is nothing but a column."""
         source = self.sources.get(self.expression)

@@ -1,5 +1,6 @@
 """Guesses for parameters that no recipe covers: many at once, of the sizes that the data suggest."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,10 @@ from thetahat.graph import Node
 from thetahat.objective import Objective
 
 Score = Callable[[Floats], Floats]  # from candidates, one a row, to how good each is; NaN for impossible
+
+
+def _comparable(scores: Floats) -> Floats:
+    return np.where(np.isfinite(scores), scores, -np.inf)
 
 
 class Cloud:
@@ -68,11 +73,22 @@ class Cloud:
         variables = self.layout.unknowns.variables
         return {variables[index]: candidates[:, [k]] for k, index in enumerate(self.predictors)}
 
+    def variations(self, values: Floats, score: Score) -> Floats:
+        """The values with two of them drawn afresh: the best draw for each of the few most promising pairs."""
+        pairs = list(itertools.combinations(range(len(values)), 2))
+        tries = max(30, 1500 // len(pairs))
+        changed = np.repeat([np.isin(np.arange(len(values)), pair) for pair in pairs], tries, axis=0)
+        candidates = np.where(changed, self.draw(len(changed), signed=False), values)
+        scores = _comparable(score(candidates)).reshape(len(pairs), tries)
+        fittest = np.arange(len(pairs)) * tries + scores.argmax(axis=1)
+        result: Floats = candidates[fittest[np.argsort(-scores.max(axis=1))[:4]]]
+        return result
+
     def best(self, score: Score, count: int, signed: bool = True) -> Floats:
         """Up to `count` good candidates, each from a lineage of its own so that they differ."""
         width, rng = len(self.predictors), self.rng
         candidates = self.draw(min(300 * width, 1500), signed)
-        scores = np.nan_to_num(score(candidates), nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
+        scores = _comparable(score(candidates))
         chosen = np.argsort(-scores)[: 2 * count]
         candidates, scores = candidates[chosen], scores[chosen]
         children = 8 + 2 * width
@@ -83,7 +99,7 @@ class Cloud:
             brood = np.where(
                 changed, np.where(rng.random((len(brood), 1)) < 0.7, self.draw(len(brood), signed), nudged), brood
             )
-            results = np.nan_to_num(score(brood), nan=-np.inf, posinf=-np.inf, neginf=-np.inf).reshape(-1, children)
+            results = _comparable(score(brood)).reshape(-1, children)
             fittest = np.arange(len(results)) * children + results.argmax(axis=1)
             better = results.max(axis=1) > scores
             candidates[better], scores[better] = brood[fittest[better]], results.max(axis=1)[better]

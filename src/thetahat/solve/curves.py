@@ -116,14 +116,23 @@ class Curve:
             weights = self.root_weights[rows]
             return -_least_squares((self.target[rows] - values) * weights, [column * weights for column in basis])
 
-        fits = []
+        def refined(candidate: Floats) -> tuple[Floats, float]:
+            start = point.copy()
+            for index, value in zip(self.nonlinear, candidate, strict=True):
+                start[few.layout.blocks[index]] = levelled(few, index, value)
+            return self.refine(few.layout.holding(start))
+
         with np.errstate(all="ignore"):
-            for candidate in (*cloud.best(score, lineages), *wider.best(score, lineages // 3)):
-                start = point.copy()
-                for index, value in zip(self.nonlinear, candidate, strict=True):
-                    start[few.layout.blocks[index]] = levelled(few, index, value)
-                fits.append(self.refine(few.layout.holding(start)))
-            return self._ranked([fit for fit in fits if fit[1] < _HOPELESS]) or [point]
+            fits = [*map(refined, cloud.best(score, lineages)), *map(refined, wider.best(score, lineages // 3))]
+            # With several terms, a good fit often has all but one in place.
+            varied: list[float] = []
+            for _ in range(min(6, 2 * (len(self.nonlinear) - 2)) * (lineages == LINEAGES)):
+                fresh = [fit for fit in fits if not np.isclose(fit[1], varied, rtol=0.01, atol=1e-26).any()]
+                best, squares = min(fresh or fits, key=lambda fit: fit[1])
+                values = [np.mean(few.inputs(best)[few.layout.unknowns.variables[index]]) for index in self.nonlinear]
+                fits += map(refined, cloud.variations(np.array(values), score))
+                varied.append(squares)
+            return self._ranked([fit for fit in fits if fit[1] < _HOPELESS])[:LINEAGES] or [point]
 
     def _ranked(self, fits: list[tuple[Floats, float]]) -> list[Floats]:
         """A pole between two rows can fit them by accident, so such a curve has to be much the best."""

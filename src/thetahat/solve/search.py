@@ -15,6 +15,7 @@ from thetahat.solve.peak import Peak, at_data_extremes, climb
 from thetahat.solve.prior_starts import posterior_starts
 from thetahat.solve.staging import approached, carried_over, first_sample, is_smooth, next_sample
 from thetahat.solve.starts import starting_points
+from thetahat.solve.symmetry import has_spurious_component
 from thetahat.symbolic.concavity import global_argument
 
 FINALISTS = 3  # distinct peaks of a sample that go on to more rows
@@ -103,7 +104,7 @@ def _through(
                 break
         if any(peak.ascent.outcome == "converged" and not peak.ends for peak, _ in climbs):
             break
-    climbs = _ranked(climbs, bool(family.degenerate), admissible)
+    climbs = _ranked(sample, climbs, admissible)
     agreed = sum(peak.ascent.level and _tied(peak, climbs[0][0]) for peak, _ in climbs)
     while sample is not whole:
         finalists = _finalists(climbs)
@@ -117,7 +118,7 @@ def _through(
         climbs = [
             (_continued(sample, point, start), start) for point, (_, start) in zip(points, finalists, strict=True)
         ]
-        climbs = _ranked(climbs, bool(family.degenerate), admissible)
+        climbs = _ranked(sample, climbs, admissible)
     return [peak for peak, _ in climbs], agreed
 
 
@@ -131,7 +132,7 @@ def _tied(peak: Peak, other: Peak) -> bool:
 
 
 def _ranked(
-    climbs: list[tuple[Peak, Floats]], degenerate: bool, admissible: Callable[[Floats], bool] | None
+    objective: Objective, climbs: list[tuple[Peak, Floats]], admissible: Callable[[Floats], bool] | None
 ) -> list[tuple[Peak, Floats]]:
     """The best first, and the earliest of those that tie. A climb that failed comes after any that did not."""
     if len(climbs) < 2:
@@ -139,7 +140,9 @@ def _ranked(
 
     def standing(peak: Peak) -> int:
         sound = peak.ascent.level and (admissible is None or admissible(peak.point))
-        return sound + (sound and not (degenerate and peak.contact == "wall"))
+        if not sound or not objective.model.family.degenerate:
+            return 2 * sound
+        return 1 if peak.contact == "wall" or has_spurious_component(objective, peak.point) else 2
 
     standings = [standing(peak) for peak, _ in climbs]
     order = sorted(range(len(climbs)), key=lambda k: (-standings[k], -np.nan_to_num(climbs[k][0].value, nan=-np.inf)))

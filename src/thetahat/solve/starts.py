@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from thetahat.arrays import Floats, Integers, Mask
+from thetahat.design.selection import spread_rows
 from thetahat.families import Sample, Support
 from thetahat.kernels.arrays import evaluate
 from thetahat.objective import Objective
@@ -42,7 +43,14 @@ def starting_points(
         nearest = _from_cloud(objective, origin, rng)
         points = _feasible(objective, nearest) or nearest[:1]
     if thorough:
-        points += _feasible(objective, [*_at_clusters(objective, points[0]), *_jittered(objective, points, rng)])
+        points += _feasible(
+            objective,
+            [
+                *_at_clusters(objective, points[0]),
+                *_through_few_rows(recipe, points[0], rng),
+                *_jittered(objective, points, rng),
+            ],
+        )
     if start:
         given = with_values(layout, points[0], start)
         refined = list(recipe.starts(given, False, begun=True)) if recipe.curves else []
@@ -173,6 +181,30 @@ def _at_clusters(objective: Objective, point: Floats) -> Iterator[Floats]:
                 tops = np.flatnonzero((heights > padded[:-2]) & (heights >= padded[2:]))
                 for top in tops[np.argsort(-heights[tops])][: 6 * (len(tops) > 1)]:
                     yield np.where(np.arange(layout.size) == k, positions[top], point)
+
+
+def _through_few_rows(recipe: Recipe, point: Floats, rng: np.random.Generator) -> Iterator[Floats]:
+    """A heavy-tailed regression has a peak for each crowd of rows. Least squares may lie between them all.
+
+    These starts are the planes through a few random rows that come nearest to half of the others (Rousseeuw).
+    """
+    objective, family = recipe.objective, recipe.family
+    index = recipe.bare.get(recipe.law.arguments[recipe.located[0]]) if recipe.located and not family.proofs else None
+    if index is None or objective.layout.predictors[index].unitless:
+        return
+    matrix = objective.rows.matrices[objective.layout.predictors[index].parameter.name]
+    if not 0 < matrix.width < min(15, matrix.size / 2):
+        return
+    rows = spread_rows(matrix.size, 400)
+    design = matrix.take(rows).toarray()
+    target = (recipe.centre(recipe.located[0]) - (0 if matrix.offset is None else matrix.offset))[rows]
+    subsets = rng.integers(len(rows), size=(150, matrix.width))
+    planes = (np.linalg.pinv(design[subsets]) @ target[subsets, None])[..., 0]
+    misses = np.abs(planes @ design.T - target)
+    for share in (0.55, 0.3):
+        start = point.copy()
+        start[objective.layout.blocks[index]] = planes[np.quantile(misses, share, axis=1).argmin()]
+        yield list(recipe.around(start, recipe.located, [], thorough=True))[-1]
 
 
 def _jittered(objective: Objective, points: list[Floats], rng: np.random.Generator) -> Iterator[Floats]:

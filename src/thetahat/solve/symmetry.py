@@ -1,4 +1,4 @@
-"""Of the points that give the same distribution, the one to report."""
+"""Which point to report, of those that give the same distribution or differ by a mixture's accidents."""
 
 import math
 from collections import Counter
@@ -51,6 +51,21 @@ def _private_parameters(model: Model, part: Family) -> tuple[tuple[object, ...],
             pattern.append((parameter.range, formula and (formula.text, formula.link)))
             private.append(parameter)
     return tuple(pattern), private
+
+
+def has_spurious_component(objective: Objective, point: Floats) -> bool:
+    """Whether a component with a spread of its own holds no more rows than it has parameters: any close pair is one."""
+    return _is_spurious_among(objective, point, objective.rows.total_weight)
+
+
+@on_a_sample
+def _is_spurious_among(objective: Objective, point: Floats, nobs: float) -> bool:
+    few = objective.sample(100)
+    for weight, part in objective.layout.unknowns.law.components:
+        count = len(_private_parameters(objective.model, part.family)[1])
+        if count > 1 and few.rowwise([weight], point)[0].mean() * nobs < count + 0.5:
+            return True
+    return False
 
 
 @on_a_sample
