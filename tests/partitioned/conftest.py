@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import dask
 import dask.dataframe as dd
 import numpy as np
@@ -62,16 +64,16 @@ def as_parquet(frame, folder):
     return folder / "rows.parquet"
 
 
-def as_dask(frame, folder=None):
+def as_dask(frame):
     """Uneven partitions, of which one is empty and one has a single row."""
     cuts = [0, len(frame) // 4, len(frame) // 4, len(frame) // 4 + 1, 2 * len(frame) // 3, len(frame)]
-    parts = [dask.delayed(frame.iloc[first:last]) for first, last in zip(cuts, cuts[1:], strict=False)]
-    return dd.from_delayed(parts, meta=frame.iloc[:0])
+    parts = [dask.delayed(frame.iloc[first:last]) for first, last in pairwise(cuts)]
+    return dd.from_delayed(parts, meta=frame.iloc[:0]).persist()
 
 
-@pytest.fixture(params=[as_parquet, as_dask], ids=["parquet", "dask"])
+@pytest.fixture(params=["parquet", "dask"])
 def partitioned(request, tmp_path):
-    return lambda frame: request.param(frame, tmp_path)
+    return as_dask if request.param == "dask" else lambda frame: as_parquet(frame, tmp_path)
 
 
 @pytest.fixture(name="as_dask")

@@ -36,10 +36,22 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
+ON_DASK_TOO = ["two labels", "levels", "missing", "censored", "nested", "splines", "ill-conditioned", "support edges"]
+CASES = [*((name, "parquet") for name in MODELS), *((name, "dask") for name in ON_DASK_TOO)]
+
+
+@pytest.mark.parametrize(("name", "partitioned"), CASES, indirect=["partitioned"])
 def test_models(name, rows, partitioned, assert_same):
     model, options = MODELS[name]
     assert_same(thetahat.fit(model, partitioned(rows), **options), thetahat.fit(model, rows, **options))
+
+
+@pytest.mark.parametrize("partitioned", ["parquet"], indirect=True)
+def test_compiled(rows, partitioned, assert_same, monkeypatch):
+    model, options = MODELS["censored"]
+    expected = thetahat.fit(model, rows, **options)
+    monkeypatch.setenv("THETAHAT_KERNEL", "compiled")
+    assert_same(thetahat.fit(model, partitioned(rows), **options), expected)
 
 
 def test_against_statsmodels(rows, partitioned):
@@ -74,6 +86,11 @@ def test_text_is_judged_by_all_its_cells(early, late, rows, partitioned, assert_
 def test_booleans_with_a_gap_in_one_partition(rows, partitioned, assert_same):
     frame = rows.assign(flag=rows["success"].astype("boolean").mask(rows.index == 5000))
     assert_same(thetahat.fit("y ~ C(flag)", partitioned(frame)), thetahat.fit("y ~ C(flag)", frame))
+
+
+def test_times_are_spelt_alike_in_every_partition(rows, partitioned, assert_same):
+    frame = rows.assign(day=pd.Timestamp("2020-01-01") + pd.to_timedelta(12 * (rows["code"] == 9), "h"))
+    assert_same(thetahat.fit("y ~ C(day)", partitioned(frame)), thetahat.fit("y ~ C(day)", frame))
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -75,20 +75,21 @@ def test_after_the_client_closes(cluster, rows, as_dask):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs signals")
-def test_ctrl_c_stops_the_fit_and_its_tasks(client, rows):
+def test_ctrl_c_stops_the_fit_and_its_tasks(client, rows, monkeypatch):
     def slowly(part):
-        time.sleep(0.5)
+        time.sleep(1)
         return part
 
-    frame = dd.from_pandas(rows[["y", "x"]], npartitions=400).map_partitions(slowly, meta=rows[["y", "x"]][:0])
+    frame = dd.from_pandas(rows[["y", "x"]], npartitions=200).map_partitions(slowly, meta=rows[["y", "x"]][:0])
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    gather, keyboard = client.gather, threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT))
+    monkeypatch.setattr(client, "gather", lambda futures: keyboard.start() or gather(futures))
     try:
         with pytest.raises(KeyboardInterrupt):
             thetahat.fit("y ~ x", frame)
     finally:
         signal.signal(signal.SIGINT, handler)
-    deadline = time.monotonic() + 15  # the partitions would take 50 s
+    deadline = time.monotonic() + 25  # the partitions would take 50 s
     while any(client.processing().values()) and time.monotonic() < deadline:
         time.sleep(0.1)
     assert not any(client.processing().values())

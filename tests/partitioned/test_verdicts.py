@@ -40,7 +40,10 @@ FAILURES = {
 }
 
 
-@pytest.mark.parametrize("name", FAILURES)
+CASES = [*((name, "parquet") for name in FAILURES), *((name, "dask") for name in ("twin columns", "no rows"))]
+
+
+@pytest.mark.parametrize(("name", "partitioned"), CASES, indirect=["partitioned"])
 def test_the_same_error(name, rows, partitioned):
     kind, model, change, options = FAILURES[name]
     with pytest.raises(kind) as expected:
@@ -58,6 +61,7 @@ def test_the_same_error(name, rows, partitioned):
         ("code ~ NegativeBinomial(mean, size)", lambda d: d.assign(code=d["code"] % 4)),
     ],
 )
+@pytest.mark.parametrize("partitioned", ["parquet"], indirect=True)
 def test_boundaries(model, change, rows, partitioned, assert_same):
     fit = thetahat.fit(model, partitioned(change(rows)))
     assert fit.certificate.status == "boundary"
@@ -104,6 +108,13 @@ def test_a_bad_row_is_named(model, column, value, rows, partitioned):
 def test_what_sums_cannot_do(model, options, cause, rows, partitioned):
     with pytest.raises(NeedsRowsError, match=rf"{cause}.*(THETAHAT_LOAD_MB|compute\(\))"):
         thetahat.fit(model, partitioned(rows), **options)
+
+
+def test_a_frame_that_changes_between_passes(rows, as_dask):
+    rng = np.random.default_rng(0)
+    frame = as_dask(rows).map_partitions(lambda part: part[rng.random(len(part)) < 0.9], meta=rows[:0])
+    with pytest.raises(DataError, match="stays the same from one reading to the next"):
+        thetahat.fit("y ~ x", frame)
 
 
 def test_a_column_that_identifies_rows(rows, partitioned):

@@ -100,5 +100,8 @@ def _from_objects(values: NDArray[Any]) -> Stored:
 
 def _factor_of_objects(values: NDArray[Any]) -> Factor:
     series = pd.Series(values).infer_objects()
+    if series.dtype.kind in "Mm":  # pandas would spell each according to the others, and so differently in each piece
+        codes, times = pd.factorize(series)
+        return sorted_factor(codes, [str(time).removesuffix(" 00:00:00") for time in times])
     codes, distinct = pd.factorize(series.astype(str).mask(series.isna()))
     return sorted_factor(codes, list(distinct))

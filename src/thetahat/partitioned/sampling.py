@@ -54,8 +54,8 @@ class Sampler:
                 rates = np.maximum(rates, _rates(factor, self.rare_levels.get(name, {})))
         if self.rare_responses and isinstance(response := response_column(model, table), Factor):
             rates = np.maximum(rates, _rates(response, self.rare_responses))
-        chosen = positions(usable)[np.random.default_rng(index).random(len(table)) < rates]
-        return np.union1d(chosen, np.array([row for part, row in self.extremes if part == index], dtype=np.intp))
+        rows, extremes = positions(usable), [row for part, row in self.extremes if part == index]
+        return rows[(np.random.default_rng(index).random(len(rows)) < rates) | np.isin(rows, extremes)]
 
 
 def _rates(factor: Factor, rates: Mapping[Level, float]) -> Floats:

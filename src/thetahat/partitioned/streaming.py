@@ -1,8 +1,10 @@
 """Parquet as a source: every pass reads the files again, a batch at a time."""
 
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pyarrow as pa
 
@@ -26,40 +28,39 @@ class Streamed(Source):
         )
 
     def map(self, job: Job[Result], only: Sequence[str] | None = None) -> Iterator[Result]:
-        return (job(index, batch) for index, batch in enumerate(self._batches(only or self.names)))
+        return self._pass(job, only or self.names)
 
     def select(self, job: Job[Integers]) -> Source:
-        return _selection(self, self._batches(self.names), job)
+        return _Held(self, list(self._pass(partial(_picked, job), self.names)))
 
-    def _batches(self, names: Sequence[str]) -> Iterator[Batch]:
+    def _pass(self, job: Callable[[int, Batch], Result], names: Sequence[str]) -> Iterator[Result]:
         """Each batch is decoded while the one before it is worked on."""
         self.passes += 1
-        batches = self._table.batches(names, self._rows)
+        batches, indices = self._table.batches(names, self._rows), itertools.count()
         with task(f"Pass {self.passes} over the rows", len(self._table)) as advance, ThreadPoolExecutor(1) as reader:
             coming = reader.submit(next, batches, None)
             while (batch := coming.result()) is not None:
                 coming = reader.submit(next, batches, None)
                 if len(batch):
-                    yield batch
+                    yield job(next(indices), batch)
                 advance(len(batch))
 
 
 class _Held(Source):
-    def __init__(self, batch: Batch, whole: Source) -> None:
-        self._batch, self.names, self.textual, self.mend = batch, whole.names, whole.textual, whole.mend
+    def __init__(self, whole: Source, pieces: list[Batch]) -> None:
+        self.names, self.textual, self.mend = whole.names, whole.textual, whole.mend
+        columns = pa.concat_tables(piece.columns for piece in pieces).combine_chunks()
+        self._batch = Batch(columns, pieces[0].by_pandas, "a sample")
 
     def map(self, job: Job[Result], only: Sequence[str] | None = None) -> Iterator[Result]:
         yield job(0, self._batch)
 
     def select(self, job: Job[Integers]) -> Source:
-        return _selection(self, iter([self._batch]), job)
+        return _Held(self, [_picked(job, 0, self._batch)])
 
 
-def _selection(whole: Source, batches: Iterator[Batch], job: Job[Integers]) -> Source:
-    pieces = []
-    for index, batch in enumerate(batches):
-        pieces.append(batch.columns.take(job(index, batch)))
-    return _Held(Batch(pa.concat_tables(pieces).combine_chunks(), batch.by_pandas, "a sample"), whole)
+def _picked(job: Job[Integers], index: int, batch: Batch) -> Batch:
+    return Batch(batch.columns.take(job(index, batch)), batch.by_pandas, "a sample")
 
 
 def _is_text(kind: pa.DataType) -> bool:
