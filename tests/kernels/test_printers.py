@@ -26,18 +26,18 @@ SCHEMES = {
 
 @pytest.fixture
 def uncompiled(monkeypatch):
-    """Kernels are interpreted, with one NumPy array for all the rows of a block."""
+    """Kernels are interpreted, with NumPy arrays of half a block as their vectors."""
     floats = ctypes.POINTER(ctypes.c_double)
     kind = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_int64), floats, floats, floats, *[ctypes.c_int64] * 2)
     compiled, alive = program._address, []
 
     def get(work, at):
-        return np.ctypeslib.as_array(work, (at + BLOCK,))[at:]
+        return np.ctypeslib.as_array(work, (at + BLOCK // 2,))[at:]
 
     def address(source):
         if not source.startswith("def"):
             return compiled(source)
-        namespace = arrays._NAMESPACE | {"LANES": BLOCK, "spread": np.float64, "any_of": np.any, "get": get}
+        namespace = arrays._NAMESPACE | {"LANES": BLOCK // 2, "spread": np.float64, "any_of": np.any, "get": get}
         namespace["put"] = lambda work, at, values: np.copyto(get(work, at), values)
         exec(source, namespace)
         alive.append(kind(np.errstate(all="ignore")(namespace["step"])))

@@ -72,7 +72,10 @@ class Inferring(Estimates):
 
     def std_errors(self, kind: Kind = "observed", *, cluster: Any = None) -> pd.Series[float]:
         """The square roots of the diagonal of `covariance`."""
-        errors: Floats = np.hypot.reduce(self._root(kind, cluster), axis=1, initial=0)
+        root = self._root(kind, cluster)
+        errors: Floats = np.sqrt(np.einsum("ij,ij->i", root, root))
+        extreme = ~((errors > 1e-140) & (errors < 1e140))  # where squares leave the range of floating point
+        errors[extreme] = np.hypot.reduce(root[extreme], axis=1, initial=0)
         return pd.Series(errors, self._names, name="se")
 
     @cached_property

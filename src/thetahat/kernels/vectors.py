@@ -1,5 +1,6 @@
 """The Numba printer: a graph as one step of a program, which computes a vector of rows at a time."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
@@ -9,6 +10,7 @@ from thetahat.kernels.blocks import SLOT
 from thetahat.kernels.statements import Listing, Loop
 
 _CONDITIONS = ("lt", "le", "eq", "and", "or", "not")
+_SHORT = 120  # steps
 _TYPICAL_TERMS = 100  # in a quadrature's sum
 
 
@@ -37,8 +39,18 @@ class Kernel:
         yield "    stages = a[1]"
         for k, current in enumerate(self.hoisted):
             yield f"    h{k} = spread(numbers[{k}]){' > 0.0' * (current.op in _CONDITIONS)}"
-        yield "    for row in range(0, count, LANES):"
-        yield from (f"        {line}" for line in self._row())
+        if self.length > _SHORT or not all(isinstance(step, Node) for step in self._steps):
+            yield "    for row in range(0, count, LANES):"
+            yield from (f"        {line}" for line in self._row())
+            return
+        # Each step of a short kernel waits for the one before, so two vectors of rows take turns.
+        yield "    for row in range(0, count, 2 * LANES):"
+        yield "        row_ = row + LANES"
+        lines = list(self._row())
+        own = {"row", *(line.partition(" = ")[0] for line in lines)}
+        for line in lines:
+            twin = re.sub(r"\w+", lambda word: word[0] + "_" * (word[0] in own), line)
+            yield from (f"        {each}" for each in dict.fromkeys([line, twin]))
 
     def _row(self) -> Iterator[str]:
         listing = self._listing

@@ -135,7 +135,9 @@ class Pass:
         if isinstance(left, _Dense) and (isinstance(right, _Coded) or left.slots == self._ones):
             left, right = right, left
         height, width = len(left.coordinates), len(right.coordinates)
-        i, j = np.indices((height, width)).reshape(2, -1) if left is not right else _lower_triangle(left)
+        i, j = np.divmod(np.arange(height * (1 if left is right and isinstance(left, _Coded) else width)), width)
+        if left is right:  # only the diagonal, or the lower triangle
+            i, j = (j, j) if isinstance(left, _Coded) else (i[i >= j], j[i >= j])
         if isinstance(right, _Coded):
             assert isinstance(left, _Coded)
             weight = self._times(weight, right.values)
@@ -183,9 +185,3 @@ class Pass:
         for positions, i, j in self._curvatures:
             hessian[..., i, j] = hessian[..., j, i] = cells[..., positions]
         return cells[..., 0], gradient[..., : size * (self._order > 0)], hessian
-
-
-def _lower_triangle(part: _Part) -> tuple[Integers, Integers]:
-    """The entries of a part's product with itself that have to be computed."""
-    size = len(part.coordinates)
-    return np.tril_indices(size) if isinstance(part, _Dense) else (np.arange(size), np.arange(size))
