@@ -32,24 +32,28 @@ def write(path: Path, rows: int, row_group: int) -> None:
             writer.write_table(pa.table([y, *x], names), row_group_size=row_group)
 
 
+def times(began: tuple[float, float]) -> str:
+    return f"{time.perf_counter() - began[0]:6.1f} s ({time.process_time() - began[1]:.1f} s of processor time)"
+
+
 def read(path: Path) -> str:
     """The floor for one pass."""
-    began = time.perf_counter()
+    began = time.perf_counter(), time.process_time()
     for _ in pq.ParquetFile(path, buffer_size=1 << 18, pre_buffer=False).iter_batches(100_000):
         pass
-    return f"{'one read':<10} {time.perf_counter() - began:6.1f} s"
+    return f"{'one read':<10} {times(began)}"
 
 
 def fit(path: Path, family: str) -> str:
     import thetahat
 
-    began = time.perf_counter()
+    began = time.perf_counter(), time.process_time()
     result = thetahat.fit("y ~ .", path, family=family)
     result.summary()
-    seconds = time.perf_counter() - began
+    spent = times(began)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     passes = getattr(getattr(result.evidence.objective, "source", None), "passes", 0)
-    line = f"{family:<10} {seconds:6.1f} s  {passes} passes  peak {peak / 1e6:.0f} MB"
+    line = f"{family:<10} {spent}  {passes} passes  peak {peak / 1e6:.0f} MB"
     if family == "Bernoulli":
         line += f"  worst error {(np.abs(result.params[1:] - TRUTH) / result.se[1:]).max():.1f} standard errors"
     return line

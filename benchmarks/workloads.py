@@ -1,0 +1,209 @@
+"""Seeded data, and how thetahat and each of its peers would be asked to fit it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+import thetahat
+
+Estimator = Callable[[], np.ndarray]
+
+
+@dataclass
+class Workload:
+    title: str
+    frame: pd.DataFrame
+    ours: Estimator
+    peers: Callable[[], Iterator[tuple[str, Estimator]]]  # imported only when they are timed
+    agreement: float = 1e-4  # of a peer's estimates with ours, relative to the largest
+
+
+def covariates(rows: int, width: int) -> tuple[pd.DataFrame, np.ndarray, np.random.Generator]:
+    """Columns of unequal spread that share a common factor, and a linear combination of them with variance near 1."""
+    rng = np.random.default_rng(2024)
+    values, common, spreads = rng.normal(size=(width, rows)), rng.normal(size=rows), np.geomspace(0.5, 5, width)
+    values += 0.6 * common
+    signal = rng.choice([-1, 1], width) @ values / np.sqrt(width)
+    values *= spreads[:, None]
+    return pd.DataFrame(values.T, copy=False).add_prefix("x"), signal, rng
+
+
+def fitting(model: str, frame: pd.DataFrame, compared: slice = slice(None), **options) -> Estimator:
+    def run() -> np.ndarray:
+        fit = thetahat.fit(model, frame, **options)
+        assert fit.se.notna().all()
+        return fit.params.to_numpy()[compared]
+
+    return run
+
+
+def linear(rows: int = 1_000_000) -> Workload:
+    x, signal, rng = covariates(rows, 50)
+    frame = x.assign(y=rng.normal(signal))
+
+    def peers():
+        from sklearn.linear_model import Ridge
+
+        yield "scikit-learn, Cholesky", lambda: Ridge(0, solver="cholesky").fit(x, frame["y"]).coef_
+
+    return Workload(f"Linear, {rows:,} × 50", frame, fitting("y ~ .", frame, np.s_[1:-1]), peers)
+
+
+def logistic(rows: int = 1_000_000) -> Workload:
+    x, signal, rng = covariates(rows, 50)
+    frame = x.assign(y=1.0 * (rng.logistic(signal) > 0.8))
+
+    def peers():
+        from glum import GeneralizedLinearRegressor
+        from sklearn.linear_model import LogisticRegression
+
+        glum = GeneralizedLinearRegressor(family="binomial", alpha=0, gradient_tol=1e-6)
+        newton = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-6)
+        yield "glum", lambda: glum.fit(x, frame["y"]).coef_
+        yield "scikit-learn, Newton", lambda: newton.fit(x, frame["y"]).coef_[0]
+
+    return Workload(f"Logistic, {rows:,} × 50", frame, fitting("y ~ .", frame, np.s_[1:], family="Bernoulli"), peers)
+
+
+def factors(rows: int = 1_000_000) -> Workload:
+    x, signal, rng = covariates(rows, 5)
+    for levels in (10, 50, 1000):
+        x[f"of{levels}"] = pd.Categorical.from_codes(rng.integers(0, levels, rows), range(levels))
+        signal += rng.uniform(-1, 1, levels)[x[f"of{levels}"].cat.codes]
+    frame = x.assign(y=1.0 * rng.poisson(0.6 * np.exp(signal / 3)))
+
+    def peers():
+        from glum import GeneralizedLinearRegressor
+
+        glum = GeneralizedLinearRegressor(family="poisson", alpha=0, drop_first=True, gradient_tol=1e-6)
+        yield "glum", lambda: glum.fit(x, frame["y"]).coef_[:5]
+
+    title = f"Poisson, {rows:,} rows, factors of 10, 50 and 1,000 levels"
+    return Workload(title, frame, fitting("y ~ .", frame, np.s_[1:6], family="Poisson"), peers)
+
+
+def overdispersed(rows: int = 300_000) -> Workload:
+    x, signal, rng = covariates(rows, 10)
+    frame = x.assign(y=rng.poisson(3 * np.exp(signal / 2) * rng.gamma(2, 1 / 2, rows)))
+
+    def peers():
+        from statsmodels.discrete.discrete_model import NegativeBinomial
+
+        def statsmodels():
+            model = NegativeBinomial(frame["y"], x.assign(one=1.0))
+            return model.fit(method="newton", disp=False).params.to_numpy()[:10]
+
+        yield "statsmodels, Newton", statsmodels
+
+    ours = fitting("y ~ .", frame, np.s_[1:-1], family="NegativeBinomial")
+    return Workload(f"Negative binomial, {rows:,} × 10", frame, ours, peers)
+
+
+def with_minuit(cost, start: dict[str, float], positive: list[str]) -> np.ndarray:
+    from iminuit import Minuit
+
+    minuit = Minuit(cost, **start)
+    minuit.errordef = 0.5
+    minuit.limits[positive] = (1e-9, None)
+    minuit.migrad()
+    return np.array(minuit.hesse().values)
+
+
+def lifetimes(rows: int = 1_000_000) -> Workload:
+    rng = np.random.default_rng(2024)
+    life, study = 40 * rng.weibull(1.5, rows), rng.uniform(0, 100, rows)
+    hours, died = np.minimum(life, study), 1.0 * (life < study)
+    frame = pd.DataFrame({"hours": hours, "died": died})
+
+    def peers():
+        from numba import njit, prange
+
+        @njit(parallel=True, fastmath=True)
+        def deviance(shape, scale, hours, died):
+            result = 0.0
+            for row in prange(len(hours)):
+                log_ratio = np.log(hours[row] / scale)
+                log_hazard = np.log(shape / scale) + (shape - 1) * log_ratio
+                result += np.exp(shape * log_ratio) - died[row] * log_hazard
+            return result
+
+        def minuit():
+            start = {"shape": 1, "scale": hours.mean()}
+            return with_minuit(lambda shape, scale: deviance(shape, scale, hours, died), start, list(start))
+
+        yield "iminuit, handwritten Numba cost", minuit
+
+    ours = fitting("hours ~ Weibull(shape, scale)", frame, right_censored="died == 0")
+    return Workload(f"Censored Weibull, {rows:,}", frame, ours, peers)
+
+
+def heavy_tails(rows: int = 1_000_000) -> Workload:
+    y = 50 + 3 * np.random.default_rng(2024).standard_t(5, rows)
+    frame = pd.DataFrame({"y": y})
+
+    def peers():
+        from numba_stats import t
+
+        def minuit():
+            start = {"df": 4, "mu": y.mean(), "sigma": y.std()}
+            return with_minuit(lambda df, mu, sigma: -t.logpdf(y, df, mu, sigma).sum(), start, ["df", "sigma"])
+
+        yield "iminuit, numba-stats", minuit
+
+    return Workload(f"StudentT, {rows:,}", frame, fitting("y ~ StudentT(df, mu, sigma)", frame), peers)
+
+
+def many_groups(count: int = 2000) -> Workload:
+    rng = np.random.default_rng(2024)
+    lives = rng.uniform(1, 10, count) * rng.weibull(rng.uniform(0.8, 3, count), (100, count))
+    frame = pd.DataFrame(lives).melt(var_name="batch", value_name="life").astype({"batch": int})
+
+    def ours():
+        table = thetahat.fit_groups("life ~ Weibull(shape, scale)", frame, by="batch").to_frame()
+        return table["estimate"].to_numpy()[::2]
+
+    def peers():
+        from scipy.stats import weibull_min
+
+        yield "a SciPy loop", lambda: np.array([weibull_min.fit(batch, floc=0)[0] for batch in lives.T])
+
+    return Workload(f"Weibull in {count:,} groups of 100", frame, ours, peers, agreement=1e-3)
+
+
+def lasso(rows: int = 10_000) -> Workload:
+    x, _, rng = covariates(rows, 1000)
+    x = (x - x.mean()) / x.std()
+    y = rng.normal(x.to_numpy()[:, ::20] @ rng.normal(size=50), 3)
+    frame, columns = x.assign(y=y - y.mean()), np.asfortranarray(x)
+    penalties = np.abs(frame["y"].to_numpy() @ columns).max() * np.logspace(0, -3, 100)
+
+    def ours():
+        path = thetahat.path("y ~ Normal(mu, 1); mu ~ .; mu[*] ~ Laplace(0, b)", frame, over={"b": 1 / penalties})
+        return path.fits[-1].params.to_numpy()[1:]
+
+    def peers():
+        from sklearn.linear_model import lasso_path
+
+        yield "scikit-learn", lambda: lasso_path(columns, frame["y"], alphas=penalties / rows, tol=1e-8)[1][:, -1]
+
+    return Workload(f"Lasso path, {rows:,} × 1,000, 100 penalties", frame, ours, peers)
+
+
+def small(rows: int = 300) -> Workload:
+    x, signal, rng = covariates(rows, 5)
+    frame, formula = x.assign(y=1.0 * (rng.logistic(signal) > 0)), "y ~ " + " + ".join(x)
+
+    def peers():
+        from statsmodels.formula.api import logit
+
+        yield "statsmodels", lambda: logit(formula, frame).fit(disp=False).params.to_numpy()
+
+    return Workload(f"Logistic, {rows:,} × 5", frame, fitting(formula, frame, family="Bernoulli"), peers)
+
+
+WORKLOADS = {
+    make.__name__: make
+    for make in (linear, logistic, factors, overdispersed, lifetimes, heavy_tails, many_groups, lasso, small)
+}
