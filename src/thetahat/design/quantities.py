@@ -9,7 +9,7 @@ import numpy as np
 
 from thetahat.arrays import Mask, Numbers
 from thetahat.data import Column, Factor, Level, Table
-from thetahat.design.selection import all_finite
+from thetahat.design.selection import all_finite, refuse_rows
 from thetahat.errors import DataError, ModelError
 from thetahat.graph import ONE, ZERO, Node, variable
 from thetahat.kernels.arrays import evaluate
@@ -83,6 +83,10 @@ def truth_of(condition: Quantity, table: Table) -> Mask | None:
 def transformed(atom: Atom, table: Table, states: States, *, learning: bool) -> dict[str, Numbers]:
     """The named columns of a numeric atom."""
     values = values_of(atom.argument, table, states, learning=learning)
+    if atom.function == "bs" and atom.name in states and atom.options.get("extrapolation", "raise") == "raise":
+        low, high = (float(states[atom.name][end]) for end in ("lower_bound", "upper_bound"))
+        problem = f'is outside the range of {atom.name}, {low:g} to {high:g}. To go beyond, add extrapolation="extend"'
+        refuse_rows(table, atom.argument.text, values, (values < low) | (values > high), problem)
     return transform(atom, values, states, learning=learning) if atom.function else {atom.name: values}
 
 
