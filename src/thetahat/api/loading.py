@@ -52,7 +52,8 @@ def restored(content: bytes, name: str, data: object = None) -> Fit:
     """From what was saved. `name` is for errors."""
     document = _checked(content, name)
     try:
-        asked, solution = _request(document), _solution(document)
+        with np.errstate(all="ignore"):
+            asked, solution = _request(document), _solution(document)
         origin = Provenance(float(document["nobs"]), _typed(document["dropped"], int), _texts(document["about_data"]))
         _require(0 < origin.nobs < math.inf, "nobs is not a positive number")
         df = float(document["df"])
@@ -172,7 +173,9 @@ def _state(atom: Atom, saved: Mapping[str, Any]) -> dict[str, Any]:
     if atom.function == "poly":
         _require(atom.options.get("raw") or all(v is not None for v in state.values()), f"{atom.name} has no state")
         return {key: dict(enumerate(values)) for key, values in state.items() if values is not None}
-    return state | ({"knots": state["knots"].tolist()} if "knots" in state else {})
+    if "knots" in state:
+        state |= {end: float(state[end]) for end in ("lower_bound", "upper_bound")} | {"knots": state["knots"].tolist()}
+    return state
 
 
 def _basis(saved: Mapping[str, Any], width: int) -> Basis:
@@ -199,9 +202,10 @@ def _solution(document: Mapping[str, Any]) -> Solution:
         exact={name: float(value) for name, value in document["on_boundary"].items()},
         no_error={name: _typed(reason, str) for name, reason in document["no_error"].items()},
     )
+    _require(np.isfinite(solution.point).all() and np.isfinite(hessian).all(), "a coordinate is not a number")
     stated = _vector(document["estimates"], len(layout.names))
     # Another machine's linear algebra may round an ill-conditioned basis differently.
-    slack = 1e-6 * np.nan_to_num(np.linalg.norm(solution.natural_root(solution.root), axis=1))
+    slack = 1e-6 * np.nan_to_num(np.linalg.norm(solution.natural_root(solution.root), axis=1), posinf=0)
     agree = np.isclose(solution.estimates, stated, rtol=1e-6, atol=slack + 1e-12 * np.abs(solution.point).sum())
     _require(agree.all(), "its estimates do not follow from its coordinates")
     return solution

@@ -66,7 +66,7 @@ def _document(fit: Predicting) -> dict[str, Any]:
         "formulas": {name: _formula(encoding) for name, encoding in layout.encodings.items()},
         "names": layout.names,
         "estimates": _numbers(solution.estimates),
-        "covariance": _triangle(root @ root.T),
+        "covariance": [None if np.isnan(row).any() else _numbers(root[: k + 1] @ row) for k, row in enumerate(root)],
         "on_boundary": {name: _numbers(value) for name, value in solution.exact.items()},
         "no_error": dict(solution.no_error),
         "loglik": _numbers(solution.loglik),
@@ -93,7 +93,7 @@ def _document(fit: Predicting) -> dict[str, Any]:
 
 def _numbers(values: Any) -> Any:
     """JSON has no NaN or infinity: the first is null, and the second the text that `float` reads."""
-    array = np.asarray(values, dtype=float)
+    array = np.asarray(values, dtype=float) + 0.0  # other tools drop the sign of -0
     if np.isfinite(array).all():
         return array.tolist()
     if array.ndim:
