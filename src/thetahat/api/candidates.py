@@ -7,6 +7,7 @@ import numpy as np
 from thetahat.data import Factor, Table
 from thetahat.errors import ModelError
 from thetahat.families import Family, all_families
+from thetahat.language.calls import signature
 from thetahat.language.spelling import quoted
 from thetahat.objective.response import has_levels, is_binary
 
@@ -51,10 +52,6 @@ def candidates(table: Table, column: str, kind: str | None, is_interval: bool) -
 
 
 def _text(family: Family, column: str, columns: tuple[str, ...]) -> str:
-    def argument(keyword: str) -> str:
-        """A parameter must not be taken for a column, nor for a slip of one."""
-        if keyword not in columns:
-            return keyword
-        return f"{keyword}={keyword}_fitted"
-
-    return f"{quoted(column)} ~ {family.name}({', '.join(map(argument, family.keywords))})"
+    """A parameter that shares its name with a column is told from it by a statement of its own."""
+    declared = (f"{symbol.name} in {bounds}" for symbol, bounds in family.parameters.items() if symbol.name in columns)
+    return "; ".join([f"{quoted(column)} ~ {signature(family)}", *declared])

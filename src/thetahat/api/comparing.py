@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,8 @@ import pandas as pd
 
 from thetahat.api.candidates import KINDS, candidates
 from thetahat.api.fitting import fit_table
+from thetahat.api.inferring import check_choice
+from thetahat.api.questions import check_whole
 from thetahat.api.request import Request, request
 from thetahat.api.result import Fit
 from thetahat.api.sameness import require_same_rows
@@ -83,11 +84,9 @@ def compare(
         draws: The most replicates in each test.
         **options: Those of `fit`, for every text.
     """
-    if by not in ("aic", "bic"):
-        raise ModelError(f'`by` is "aic" or "bic", not {by!r}.')
-    for name, value in (("test", test or 0), ("draws", draws)):
-        if not isinstance(value, Integral) or value < 0:
-            raise ModelError(f"`{name}` takes a whole number from 0 up, not {value!r}.")
+    check_choice("by", by, ("aic", "bic"))
+    check_whole("test", test or 0, 0)
+    check_whole("draws", draws, 0)
     is_column = isinstance(models, str) and ("~" not in models or models[0] == models[-1] == "`")
     if is_column:
         entries, notes = _families(str(models), data, kind, options)

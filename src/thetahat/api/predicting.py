@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from thetahat.api.inferring import Inferring
+from thetahat.api.inferring import Inferring, check_choice
+from thetahat.api.questions import check_probability, check_whole
 from thetahat.arrays import Floats
 from thetahat.data import Table, as_table
 from thetahat.data.memory import PandasTable
@@ -52,7 +53,9 @@ class Predicting(Inferring):
         """
         from thetahat.inference import targets
 
-        _check_interval(interval, level)
+        check_probability("level", level, 0.95)
+        if interval is not None:
+            check_choice("interval", interval, ("confidence", "prediction"))
         layout, law = self.solution.layout, self.solution.layout.unknowns.law
         if interval == "prediction" and has_levels(law.family):
             raise ModelError('Levels have no order, and so no prediction interval. Use interval="confidence".')
@@ -90,8 +93,8 @@ class Predicting(Inferring):
         """
         from thetahat.inference import residuals, targets
 
-        if draws is not None and (not isinstance(draws, Integral) or draws < 1):
-            raise ModelError(f"`draws` takes a whole number from 1 up, not {draws!r}.")
+        if draws is not None:
+            check_whole("draws", draws, 1)
         layout, law = self.solution.layout, self.solution.layout.unknowns.law
         if isinstance(new, Integral):
             if self.model.covariates or int(new) < 0:
@@ -101,7 +104,7 @@ class Predicting(Inferring):
         limits = {
             variable: end.strip("`") if isinstance(end, str) else end for variable, end in ends if end is not None
         }
-        cases, rng = self._cases(new, targets.law_inputs(law), limits), np.random.default_rng(seed)
+        cases, rng = self._cases(new, targets.law_inputs(law), limits), _generator(seed)
         self._values(cases, targets.quantile_target(law, 0.5), only_check=True)
 
         def one() -> Any:
@@ -123,7 +126,7 @@ class Predicting(Inferring):
         from thetahat.inference.residuals import quantile_residuals
 
         cases = self._cases(None, ())
-        rng = np.random.default_rng(self.request.seed if seed is None else seed)
+        rng = _generator(self.request.seed if seed is None else seed)
         return pd.Series(quantile_residuals(self.solution, cases.rows, self.nobs, rng), cases.index, name="residual")
 
     def _cases(self, new: object, needed: Collection[Node], limits: Mapping[Node, str | float] | None = None) -> Cases:
@@ -134,13 +137,17 @@ class Predicting(Inferring):
 
     def new_table(self, new: object, also: Iterable[str] = ()) -> Table:
         """The table over rows to predict. `also` names more columns that will be read."""
+        covariates = self.model.covariates
+        if isinstance(new, pd.Series) and covariates and all(name in new.index for name in covariates):
+            return PandasTable(pd.DataFrame([new]))  # one row of a data frame
+        if isinstance(new, Real):
+            new = [new]
         if isinstance(new, Mapping):
             single = {name for name, value in new.items() if isinstance(value, str) or not hasattr(value, "__len__")}
             size = next((len(value) for name, value in new.items() if name not in single), 1)
             if not new:
                 return PandasTable(pd.DataFrame(index=[0]))
             new = {name: [value] * size if name in single else value for name, value in new.items()}
-        covariates = self.model.covariates
         lone = covariates[0] if len(covariates) == 1 else self.model.response
         return as_table(new, response=lone, mentioned=(*covariates, *also))
 
@@ -185,8 +192,5 @@ class Predicting(Inferring):
         return uncertainty_of(self.solution, self.evidence.objective, self.request.firth)
 
 
-def _check_interval(interval: object, level: object) -> None:
-    if interval not in (None, "confidence", "prediction"):
-        raise ModelError(f'`interval` is "confidence" or "prediction", not {interval!r}.')
-    if not isinstance(level, Real) or not 0 < float(level) < 1:
-        raise ModelError(f"`level` is a probability between 0 and 1, such as 0.95, not {level!r}.")
+def _generator(seed: int | None) -> np.random.Generator:
+    return np.random.default_rng(None if seed is None else check_whole("seed", seed, 0))

@@ -14,7 +14,7 @@ from thetahat.progress import task
 
 MOST_OBSERVATIONS = 2000  # larger data is tested on a random sample
 ENOUGH_WORSE = 20  # replicates that fit as badly as the data: after so many, the p-value is plainly not small
-_SCORES = np.linspace(-5, 5, 1001)
+_SCORES = np.linspace(-5, 5, 4001)
 _CHANCES = special.ndtr(_SCORES)
 # Anderson and Darling's du / (u (1 - u)), with u = Φ(score).
 _MEASURE = np.exp(-(_SCORES**2) / 2) / math.sqrt(math.tau) / (_CHANCES * (1 - _CHANCES)) * (_SCORES[1] - _SCORES[0])
