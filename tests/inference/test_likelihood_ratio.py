@@ -76,6 +76,12 @@ def test_a_boundary_with_a_further_parameter_and_with_no_gain(table):
     assert lr_test(fit("y ~ Poisson(rate)", even), fit("y ~ NegativeBinomial(mean, size)", even)).p_value == 1
 
 
+def test_a_boundary_that_both_models_are_free_to_reach_is_not_the_null():
+    data = {"y": [2, 3, 2, 3, 3, 4], "x": range(6)}
+    found = lr_test(fit("y ~ NegativeBinomial(mean, size)", data), fit("y ~ x", data, family="NegativeBinomial"))
+    assert found.p_value == pytest.approx(stats.chi2.sf(found.statistic, 1))
+
+
 def test_a_further_component_is_tested_by_simulation():
     y = np.random.default_rng(0).poisson(np.resize([2, 15], 40))
     one, two = fit("y ~ Poisson(a)", y), fit("y ~ Mixture(w, Poisson(a), Poisson(b))", y)

@@ -181,6 +181,12 @@ def test_the_ends_of_a_support_have_their_exact_intervals(unit):
     assert pareto.loc["alpha"].to_numpy() == pytest.approx(stats.gamma.ppf([0.025, 0.975], 9) / total, rel=1e-3)
 
 
+def test_the_end_of_a_support_is_never_left_to_wald():
+    y = np.random.default_rng(0).random(6000)
+    row = thetahat.fit("y ~ Uniform(0, high)", y).to_frame().iloc[0]
+    assert (row.method, row.high / y.max() - 1) == ("profile", pytest.approx(0.05 ** (-1 / 6000) - 1, rel=1e-4))
+
+
 def test_a_perfect_fit():
     line = thetahat.fit("y ~ x", {"x": [1, 2, 3], "y": [3, 5, 7]}).confint()
     assert line.to_numpy() == pytest.approx(np.array([[1, 1], [2, 2], [0, 0]]))
@@ -233,3 +239,11 @@ def test_the_quantile_of_a_count():
     assert [found.low, found.value, found.high] == stats.poisson.ppf(
         0.9, np.insert(fit.confint().loc["rate"], 1, y.mean())
     ).tolist()
+
+
+def test_nothing_to_estimate():
+    known = thetahat.fit("y ~ Normal(1, 2)", [0.3, 2.0])
+    found = known.quantile(0.9)
+    assert [found.low, found.value, found.high] == pytest.approx([stats.norm.ppf(0.9, 1, 2)] * 3)
+    assert known.confint().empty
+    assert thetahat.fit("y ~ Categorical(pi)", ["a", "a"]).to_frame().estimate.tolist() == [1]

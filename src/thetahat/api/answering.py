@@ -82,7 +82,8 @@ class Answers:
             return None
         if key not in self._bootstraps:
             self._bootstraps[key] = Bootstrap(fit.solution, fit.evidence.objective, fit.request.firth, *key)
-        ends = self._bootstraps[key].interval(target, self.intervals.value(target), asked.level, at_edge)
+        by_extremes = at_edge and not (target.coordinates & fit.solution.regular).any()
+        ends = self._bootstraps[key].interval(target, self.intervals.value(target), asked.level, by_extremes)
         return None if ends is None else Interval(*ends, "bootstrap")
 
     def of_estimates(self, asked: Asked) -> list[Interval]:

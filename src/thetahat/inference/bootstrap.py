@@ -50,7 +50,7 @@ class Bootstrap:
             return (float(low), float(high)) if low < high else None
         tied = np.isclose(values, estimate, rtol=1e-9, atol=0)
         below = np.mean((values < estimate) & ~tied) + tied.mean() / 2
-        if not 0 < below < 1 or tied.all() or np.isnan(values).any():
+        if not 0 < below < 1 or tied.mean() > 0.25 or np.isnan(values).any():
             return None
         # The acceleration is a sixth of the skewness of the score, along the least favourable direction.
         slopes = np.nan_to_num(target(self.solution.point, 1).gradient) @ self.solution.root
@@ -60,4 +60,4 @@ class Bootstrap:
         shifted = ndtri(below) + ndtri(tails)
         adjusted = ndtr(ndtri(below) + shifted / np.maximum(1 - acceleration * shifted, 1e-9))
         low, high = np.quantile(values, adjusted, method="inverted_cdf")
-        return float(low), float(high)
+        return (float(low), float(high)) if low < high else None

@@ -41,7 +41,8 @@ class Target:
 
     @cached_property
     def rows(self) -> Floats:
-        return np.array([self.forms[variable].row for variable in self.variables]).reshape(-1, self.layout.size)
+        rows = [self.forms[variable].row for variable in self.variables]
+        return np.array(rows, dtype=float).reshape(len(rows), self.layout.size)
 
     @cached_property
     def coordinates(self) -> Mask:

@@ -140,7 +140,7 @@ class Intervals:
     def _quadratic(self) -> Quadratic | None:
         if self.objective is None or self.nobs < LARGE or self.objective.likelihood.kinks:
             return None
-        return None if math.isinf(self.solution.loglik) else Quadratic(self.solution, self.objective)
+        return Quadratic(self.solution, self.objective) if self.solution.regular.any() else None
 
     @cached_property
     def _agreeing(self) -> Mask:

@@ -96,6 +96,8 @@ def embedding(small: Objective, small_fit: Solution, large: Objective, large_fit
     if large.rows.size < large.whole_size and not alike:
         inside &= np.isin(np.arange(layout.size), list(layout.plain))
     determined = bool(large.likelihood.kinks) or Curvature(restricted(hessian, inside)).pivot > 1e-7
+    # A parameter that the smaller fit put at an end of its own accord is no part of the hypothesis.
+    names = [] if len(names) <= len(small_fit.exact) else [name for name in names if name not in small_fit.exact]
     return Embedding(names, determined and not layout.unknowns.edges)
 
 
