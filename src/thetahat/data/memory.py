@@ -8,11 +8,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from thetahat.arrays import Numbers
 from thetahat.data.columns import Factor
 from thetahat.data.convert import from_arrow, from_numpy, from_pandas, from_sequence
 from thetahat.data.dask_frame import DaskTable
 from thetahat.data.table import Stored, Table
 from thetahat.errors import DataError
+
+_RUN = 64  # columns
 
 
 class PandasTable(Table):
@@ -22,6 +25,7 @@ class PandasTable(Table):
         self._labels = frame.columns.tolist()
         super().__init__(self._labels)
         self._frame = frame
+        self._runs: dict[int, Numbers | None] = {}
 
     def __len__(self) -> int:
         return len(self._frame)
@@ -34,8 +38,17 @@ class PandasTable(Table):
         return super().place(row) if str(label) == str(row) else f"row {row} (counting from 0; index {label!r})"
 
     def _load(self, position: int) -> Stored:
+        if len(self._labels) >= 4 * _RUN and len(self) <= 50_000 and (run := self._run(position // _RUN)) is not None:
+            return run[:, position % _RUN]
         series = self._frame[self._labels[position]]
         return from_pandas(series if isinstance(series, pd.Series) else self._frame.iloc[:, position])
+
+    def _run(self, number: int) -> Numbers | None:
+        """Neighbouring columns of floats at once: in a wide, short frame, a Series for each costs more than a copy."""
+        if number not in self._runs:
+            part = self._frame.iloc[:, number * _RUN : (number + 1) * _RUN]
+            self._runs[number] = part.to_numpy() if set(part.dtypes) == {np.dtype(float)} else None
+        return self._runs[number]
 
 
 class FrameTable(Table):

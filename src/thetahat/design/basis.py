@@ -50,7 +50,7 @@ def _solve(triangle: Floats, values: Floats, transposed: bool = False) -> Floats
 def standardising(matrix: Matrix, centred: bool) -> Basis:
     """Any centre and scale give the same fit, so a sample's will do."""
     centre, scale = np.zeros(matrix.width), np.ones(matrix.width)
-    rows = spread_rows(matrix.size, 512) if matrix.size > 2048 else slice(None)
+    rows = spread_rows(matrix.size, 512 if matrix.width < 256 else 128) if matrix.size > 2048 else slice(None)
     positions = [j for j in matrix.dense if not (centred and j == 0)]
     if positions:
         sample = np.array([matrix.dense[j][rows] for j in positions], dtype=float)

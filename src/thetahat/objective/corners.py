@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -28,7 +29,7 @@ class Corners:
     def kinked(self) -> Mask:
         return np.asarray(self.strengths.any(axis=0))
 
-    @property
+    @cached_property
     def has_walls(self) -> bool:
         return bool(self.low.max() > -np.inf or self.high.min() < np.inf)
 
@@ -37,19 +38,21 @@ class Corners:
         return self.kinked | (self.low > -np.inf) | (self.high < np.inf)
 
     def on_kink(self, point: Floats) -> Mask:
-        return np.asarray((self.kinks == point).any(axis=0))
+        return reduce(np.logical_or, self.kinks == point) if len(self.kinks) else np.zeros(len(point), dtype=bool)
 
     def on_wall(self, point: Floats) -> Mask:
         return (point <= self.low) | (point >= self.high)
 
     def holds(self, point: Floats) -> Mask:
-        return self.on_kink(point) | self.on_wall(point)
+        return self.on_kink(point) | self.on_wall(point) if self.has_walls else self.on_kink(point)
 
     def slope(self, point: Floats, above: bool) -> Floats:
         """Of the kinks' penalty, just above or just below the point."""
-        past = point >= self.kinks if above else point > self.kinks
-        slopes: Floats = np.where(past, self.strengths, -self.strengths).sum(axis=0)
-        return slopes
+        if not len(self.kinks):
+            return np.zeros(len(point))
+        # Adding 0 turns -0 into 0, so that a coordinate on a kink is on the side asked for.
+        sides = point - self.kinks + 0.0 if above else -(self.kinks - point + 0.0)
+        return reduce(np.add, np.copysign(self.strengths, sides))
 
     def margins(self, point: Floats, gradient: Floats) -> tuple[Floats, Floats]:
         """How fast the smooth function less the penalty rises on a move up, and on a move down.
@@ -57,7 +60,8 @@ class Corners:
         The optimality conditions are that neither is above zero.
         """
         up, down = gradient - self.slope(point, True), self.slope(point, False) - gradient
-        up[point >= self.high], down[point <= self.low] = -np.inf, -np.inf
+        if self.has_walls:
+            up[point >= self.high], down[point <= self.low] = -np.inf, -np.inf
         return up, down
 
     def piece(self, point: Floats, upward: Mask) -> tuple[Floats, Floats, Floats]:

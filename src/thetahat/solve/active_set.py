@@ -6,13 +6,14 @@ more sweeps the more the columns are correlated, and a compiler; this needs neit
 """
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from thetahat.arrays import Floats, Integers, Mask
 from thetahat.objective.corners import Corners
 from thetahat.solve.newton import EPS
 
 DEPENDENT = 1e-12  # the share of a coordinate's curvature that the active ones must leave unexplained
+_LARGE = 200  # coordinates, beyond which the time goes to reading the Hessian
 
 
 class NotConcaveError(ArithmeticError):
@@ -123,12 +124,16 @@ class ActiveSet:
             later = self._factor.T[kept, :count]
             rows = np.where(gone < kept[:, None], later[:, gone], 0).T
             self._factor[:first, first : first + width] = later[:, :first].T
-            triangle = lapack.dtpqrt(0, min(width, 8), later.take(kept, axis=1).T, rows, overwrite_a=True)[0]
+            triangle = lapack.dtpqrt(0, min(width, 16), later.take(kept, axis=1).T, rows, overwrite_a=True)[0]
             self._factor[first : first + width, first : first + width] = triangle
         self.active = self.active[~leaving]
 
     def _change(self, chosen: Integers, step: Floats) -> Floats:
         """Of the gradient, under a step of the chosen coordinates."""
+        if 2 * len(chosen) > len(self.point) > _LARGE:  # reads only one triangle
+            spread = np.zeros(len(self.point))
+            spread[chosen] = step
+            return np.asarray(blas.dsymv(1.0, self.hessian.T, spread))
         if len(new := chosen[self._slots[chosen] < 0]):
             self._slots[new] = self._stored + np.arange(len(new))
             self._rows[self._stored : self._stored + len(new)] = self.hessian[new]
