@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 import thetahat
-from thetahat.cli import options
+from thetahat.cli import groups, options, outputs
 from thetahat.cli.console import print_json
 from thetahat.progress import task
 
@@ -20,6 +20,9 @@ def command(
     model: options.Model,
     file: options.File,
     json: options.Json = False,
+    by: groups.By = None,
+    report: outputs.Report = None,
+    save: outputs.Save = None,
     family: options.Family = None,
     weights: options.Weights = None,
     start: options.Start = None,
@@ -44,9 +47,14 @@ def command(
       thetahat fit "low ~ age + smoke" births.csv --family Bernoulli
       thetahat fit "time ~ Weibull(shape, scale)" lung.csv --right-censored "status == 1"
     """
+    if by:
+        groups.run(context.params)
+        return
+    outputs.check(context.params)
     with task("Fitting"):
         text, data = options.model_text(model), options.data_file(context.params)
         fit = thetahat.fit(text, data, **options.fit_options(context.params))
+        outputs.write(fit, context.params)
         output = record(fit) if json else fit.summary()
     (print_json if json else print)(output)
 
@@ -56,6 +64,7 @@ def record(fit: Fit) -> dict[str, Any]:
         "model": list(fit.model.statements),
         "params": fit.params.to_dict(),
         "se": fit.se.to_dict(),
+        "intervals": fit.to_frame().set_index("parameter")[["low", "high", "p_value", "method"]].to_dict("index"),
         "fixed": fit.fixed,
         "loglik": fit.loglik,
         "logposterior": fit.logposterior,
