@@ -69,6 +69,7 @@ def test_first_order_bias(derived, model, name, expected):
         ("pos ~ Gamma(shape, mean)", "shape", shape / (N * (shape * polygamma(1, shape) - 1))),
         ("x ~ Weibull(k, scale)", "k", 6 * k**2 / (N * pi**2)),
         ("x ~ Cauchy(mu, 1)", "mu", 2 / N),
+        ("x ~ Binomial(1000000, p)", "p", p * (1 - p) / (10**6 * N)),
         (HARDY_WEINBERG, "q", Rational(1, 2) * q * (1 - q) / N),
     ],
 )

@@ -96,8 +96,9 @@ class Algebra:
         """As one fraction in factors, each turned so that it is positive: p(1 - p), not -p(p - 1)."""
         product = masked(sympy.factor, expression)
         if self._counts and product.has(*self._counts):
-            last = {self._counts[-1]: self.problem.size - Add(*self._counts[:-1])}
-            product = Mul(*(shortest(f, masked(sympy.factor, f.xreplace(last))) for f in Mul.make_args(product)))
+            rests = [{count: self.problem.size - Add(*self._counts) + count} for count in reversed(self._counts)]
+            forms = ([f, *(masked(sympy.factor, f.xreplace(rest)) for rest in rests)] for f in Mul.make_args(product))
+            product = Mul(*itertools.starmap(shortest, forms))
         return self.turned(product)
 
     def is_partition(self, cases: list[Expr]) -> bool:
@@ -200,9 +201,11 @@ class Algebra:
     def _logarithm(self, argument: Expr) -> Expr:
         if argument.is_number:
             return sympy.expand_log(log(argument), factor=True)
-        if not (argument.is_Add and argument.has(exp) and by_row(argument)):  # as a mixture is, and is best left
-            top, bottom = masked(sympy.together, argument).as_numer_denom()
-            argument = self.turned(shortest(top, masked(sympy.factor, top)) / bottom)
+        if argument.is_Add and argument.has(exp) and by_row(argument):  # as a mixture is, and is best left
+            self.sign.positive.add(argument)
+            return log(argument)
+        top, bottom = masked(sympy.together, argument).as_numer_denom()
+        argument = self.turned(shortest(top, masked(sympy.factor, top)) / bottom)
         logs, rest = [], []
         for factor in Mul.make_args(argument):
             base, exponent = factor.as_base_exp()

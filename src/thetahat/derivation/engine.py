@@ -69,14 +69,14 @@ def _plain_parameters(objective: Objective) -> None:
 def _properties(objective: Objective, linear: NormalEquations | LinearCurve | None) -> None:
     sheet, problem = objective.sheet, objective.sheet.problem
     moments, information = Moments(sheet.algebra, objective.row), None
-    if not problem.model.priors:
-        sheet.heading = "The precision"
-        if objective.curvature:
-            sheet.add(
-                "The curvature at the estimate, with the score equation used to take the data out. The sharper the "
-                "peak, the more precise the estimate.",
-                objective.curvature,
-            )
+    sheet.heading = "The precision"
+    if objective.curvature:
+        sheet.add(
+            "The curvature at the estimate, with the score equation used to take the data out. The sharper the "
+            "peak, the more precise the estimate.",
+            objective.curvature,
+        )
+    if not any(block.priors for block in problem.blocks):
         if linear:
             linear.state_variance()
         information = state_information(objective, moments)
@@ -84,7 +84,9 @@ def _properties(objective: Objective, linear: NormalEquations | LinearCurve | No
     if linear:
         linear.state_bias()
     left = [s for s in problem.parameters if s.name not in sheet.bias and not state_exact_bias(objective, moments, s)]
-    regular = not (problem.edges or linear or any(is_kinked(objective.row, s) for s in problem.parameters))
+    regular = not (
+        problem.edges or problem.priors or linear or any(is_kinked(objective.row, s) for s in problem.parameters)
+    )
     if left and information and regular:
         state_first_order_bias(objective, moments, information, left)
     if not problem.model.priors and (

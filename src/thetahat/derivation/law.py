@@ -45,10 +45,7 @@ class Law:
         centre = np.nan_to_num(centre, posinf=0, neginf=0)
         with np.errstate(all="ignore"):
             if self.support.discrete:
-                count = int(min(POINTS, np.max(high - low) + 1))
-                first = np.maximum(np.ceil(low), np.floor(centre) - POINTS // 2)
-                points = first + np.arange(count)[:, None, None]
-                return points, np.where(points <= high, np.exp(self._log_weights(world, points, 1.0)), 0)
+                return self._counts(world, low, high, centre)
             start, stop = np.full_like(low, -_REACH), np.full_like(low, _REACH)
             for _ in range(5):  # each pass closes in on where the mass is
                 t, step = np.linspace(start, stop, POINTS, retstep=True)
@@ -60,6 +57,16 @@ class Law:
                 start = np.maximum(np.where(matters, t, np.inf).min(axis=0) - step, -_REACH)
                 stop = np.minimum(np.where(matters, t, -np.inf).max(axis=0) + step, _REACH)
             return points, np.exp(logs)
+
+    def _counts(self, world: World, low: Value, high: Value, centre: Value) -> tuple[Value, Value]:
+        """Every count near the centre or, if they spread too widely for that, every so many."""
+        places = np.arange(int(min(POINTS, np.max(high - low) + 1)))[:, None, None]
+        for stride in 8 ** np.arange(6):
+            points = np.maximum(np.ceil(low), np.floor(centre) - stride * POINTS // 2) + stride * places
+            weights = np.where(points <= high, np.exp(self._log_weights(world, points, stride)), 0)
+            if len(places) < POINTS or np.all(weights[-1] <= 1e-12 * weights.max(axis=0)):
+                break
+        return points, weights
 
     def _log_weights(self, world: World, points: Value, widths: Value) -> Value:
         logs = world.where({self.response: points})(self.logdensity) + np.log(widths) + np.zeros_like(points)

@@ -103,6 +103,10 @@ class NormalCdf(Node):
         return NormalDensity(self.args[0])
 
 
+class LogFactorial(Node):
+    """Of a whole number, which SymPy would multiply out."""
+
+
 class OverLevels(Node):
     """The sum over the levels of a categorical response; the second argument is its index."""
 

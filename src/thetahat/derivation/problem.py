@@ -1,7 +1,7 @@
 """A Model restated in a derivation's symbols."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,12 +10,12 @@ from sympy import Expr, Symbol
 
 from thetahat import families, special
 from thetahat.derivation.law import Law
-from thetahat.derivation.nodes import Datum, Dot, Estimate, NormalCdf
-from thetahat.derivation.writing.notation import can_typeset, letter
+from thetahat.derivation.nodes import Datum, Dot, Estimate, LogFactorial, NormalCdf
+from thetahat.derivation.writing.names import can_typeset, letter
 from thetahat.families import Quadrature, Range, Support
 from thetahat.families.links import IDENTITY
 from thetahat.families.ranges import COUNT, REAL
-from thetahat.language import Column, Formula, Model, Parameter, Prior
+from thetahat.language import Column, Distribution, Formula, Model, Parameter, Prior
 
 
 class Names:
@@ -61,6 +61,16 @@ def written_out(expression: Expr) -> Expr:
     return special.textbook(sympy.S(expression).replace(special.normcdf, NormalCdf))
 
 
+def logdensity(distribution: Distribution, stand_ins: Mapping[Symbol, Expr] | None = None) -> Expr:
+    """Written out, with the arguments put in, or symbols that stand in for some of them."""
+
+    def restored(count: Expr) -> Expr:
+        return LogFactorial(count) if count.is_Integer and count > 5 else sympy.loggamma(count + 1)
+
+    held = written_out(distribution.family.logdensity).replace(sympy.loggamma, lambda x: LogFactorial(x - 1))
+    return written_out(held.xreplace({**distribution.arguments, **(stand_ins or {})})).replace(LogFactorial, restored)
+
+
 class Problem:
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -97,7 +107,7 @@ class Problem:
         return written_out(sympy.S(expression).xreplace(self._renaming))
 
     def prior_density(self, prior: Prior, variable: Symbol) -> Expr:
-        return written_out(prior.distribution.logdensity.xreplace({families.y: variable}))
+        return logdensity(prior.distribution).xreplace({families.y: variable})
 
     def datum(self, *wishes: str) -> Datum:
         return Datum(f"{self.names.fresh(*wishes)}_{self.index}", real=True)
@@ -180,7 +190,7 @@ class Problem:
             ranges[argument] = ranges.get(argument, REAL) & bounds
         return Law(
             response=self.response,
-            logdensity=self.restated(self.model.likelihood.logdensity),
+            logdensity=self.restated(logdensity(self.model.likelihood)),
             support=Support(self.restated(support.low), self.restated(support.high), support.discrete, support.closed),
             arguments=ranges,
             centre=self.restated(sympy.S(0 if middle is None else middle).xreplace(arguments)),

@@ -72,7 +72,9 @@ def _mass(problem: Problem, world: World) -> float:
 
 def _draw(bounds: Range, generator: np.random.Generator, shape: tuple[int, ...]) -> Value:
     if bounds.kind == "count":
-        return generator.integers(*((0, 2) if bounds.high == 1 else (3, 10)), shape).astype(float)
+        if bounds.high == 1 and shape:  # membership of a group, which must not be empty or hold every row
+            return generator.permutation(np.arange(shape[0]) % 2).reshape(shape).astype(float)
+        return generator.integers(3, 10, shape).astype(float)
     if math.isfinite(bounds.high - bounds.low) and bounds.high - bounds.low <= 10:
         return bounds.low + (bounds.high - bounds.low) * generator.uniform(0.2, 0.8, shape)
     size = np.exp(generator.uniform(math.log(0.6), math.log(3), shape))
@@ -131,6 +133,8 @@ def _cuts(problem: Problem, symbol: Symbol) -> set[float]:
     delicate += [e.base for e in law.logdensity.atoms(sympy.Pow) if not (e.exp.is_Integer and e.exp > 0)]
     delicate += [a - end for a, bounds in law.arguments.items() for end in (bounds.low, bounds.high)]
     delicate.append(law.support.high - law.support.low)
+    folded = map(sympy.piecewise_fold, delicate)
+    delicate = [piece for e in folded for piece in ([pair[0] for pair in e.args] if e.is_Piecewise else [e])]
     factors: set[Expr] = set()
     for expression in delicate:
         if expression.has(symbol) and not expression.has(sympy.oo, -sympy.oo, sympy.Piecewise):

@@ -70,6 +70,7 @@ _OPERATIONS: dict[type, Callable[..., Value]] = {
     nodes.Largest: _over_rows(np.max),
     nodes.Median: _over_rows(np.median),
     nodes.Indicator: lambda condition: np.multiply(condition, 1.0),
+    nodes.LogFactorial: lambda count: special.gammaln(count + 1),
     nodes.NormalCdf: special.ndtr,
     nodes.NormalDensity: lambda x: np.exp(-x * x / 2) / np.sqrt(2 * np.pi),
     nodes.Dot: np.matmul,

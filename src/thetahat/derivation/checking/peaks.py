@@ -16,6 +16,8 @@ from thetahat.derivation.writing.notation import Math, fill, joined, related
 from thetahat.derivation.writing.prose import m
 from thetahat.families import Range
 
+_CLOUD = 100
+
 
 @dataclass(frozen=True)
 class SignChange(Claim):
@@ -23,6 +25,7 @@ class SignChange(Claim):
     symbol: Symbol
     bounds: Range
     root: Expr
+    objective: Callable[[World], Value]  # -inf where the model does not allow the values
 
     def text(self) -> str:
         rising, falling = (related(sign, self.slope.label, 0) for sign in "><")
@@ -35,9 +38,7 @@ class SignChange(Claim):
         points = np.concatenate([scan(world, self.symbol, self.bounds), np.reshape(root * [0.999, 1.001], (2, 1, 1))])
         there = world.where({self.symbol: points})
         slopes = self.slope.value(there)
-        clear = (
-            (np.abs(slopes) > 10 * self.slope.error(there)) & (self.bounds.low < points) & (points < self.bounds.high)
-        )
+        clear = (np.abs(slopes) > 10 * self.slope.error(there)) & np.isfinite(self.objective(there))
         return bool(np.all((np.sign(slopes) == np.sign(root - points))[clear])) if clear.any() else None
 
     def proved(self, algebra: Algebra) -> bool:
@@ -126,16 +127,23 @@ class OnePeak(Claim):
         return bool(max(heights) - min(heights) < 0.05)
 
     def _climb(self, world: World, generator: np.random.Generator) -> float:
-        """A random search, since the objective may have kinks and walls."""
-        reach = np.geomspace(1e-3, 1, 200)[:, None, None]
-        for _ in range(40):
-            tries = {s: np.atleast_2d(world(s)) for s in self.symbols}
-            tries = {
-                s: v + reach * (0.3 + abs(v)) * generator.standard_normal((200, *v.shape)) for s, v in tries.items()
-            }
-            heights = np.nan_to_num(self.objective(world.where(tries)).ravel(), nan=-np.inf)
-            world = world.where({symbol: values[np.argmax(heights)] for symbol, values in tries.items()})
-        return float(heights.max())
+        """By differential evolution from a small cloud of points, since the objective may have kinks and walls."""
+
+        def heights(cloud: dict[Symbol, Value]) -> Value:
+            return np.nan_to_num(self.objective(world.where(cloud)), nan=-np.inf, neginf=-np.inf)
+
+        starts = {symbol: np.atleast_2d(world(symbol)) for symbol in self.symbols}
+        starts = {symbol: start * generator.uniform(0.7, 1.3) for symbol, start in starts.items()}
+        cloud = {s: start * generator.lognormal(0, 0.5, (_CLOUD, *start.shape)) for s, start in starts.items()}
+        best = heights(cloud)
+        for _ in range(120):
+            a, b = generator.integers(_CLOUD, size=(2, _CLOUD))
+            pull, push = generator.uniform(0, 0.6, best.shape), generator.uniform(0.5, 1.5, best.shape)
+            tries = {s: v + pull * (v[np.argmax(best)] - v) + push * (v[a] - v[b]) for s, v in cloud.items()}
+            reached = heights(tries)
+            cloud = {symbol: np.where(reached > best, tries[symbol], cloud[symbol]) for symbol in cloud}
+            best = np.maximum(best, reached)
+        return float(best.max())
 
 
 @dataclass(frozen=True)

@@ -176,7 +176,7 @@ def _newton(objective: Objective, scores: list[Expr]) -> None:
             "derivatives: step to the top of the matching quadratic, and repeat."
         )
         repeated = False
-    if sympy.count_ops(second) <= READABLE and not repeated:
+    if sympy.count_ops(second) <= READABLE / len(remaining) and not repeated:
         claims.append(shown)
     start, slopes, bends = (sympy.ImmutableMatrix(entries) for entries in (remaining, scores, second))
     update = reference.Quantity(label, lambda world: world(start) - np.linalg.solve(world(bends), world(slopes)))

@@ -9,6 +9,7 @@ from sympy import Add, Expr, Mul, Symbol, log
 from thetahat.derivation.algebra import collected, is_zero, terms
 from thetahat.derivation.checking.claims import Define, Equal
 from thetahat.derivation.nodes import Datum, Total, by_row, outermost
+from thetahat.derivation.problem import logdensity
 from thetahat.derivation.rules.objective import Objective
 from thetahat.derivation.sheet import Sheet
 from thetahat.derivation.writing.prose import each, m
@@ -47,7 +48,7 @@ def find_curve(sheet: Sheet) -> Curve | None:
                 names = [name for name, meaning in model.definitions.items() if problem.restated(meaning) == argument]
                 value = problem.datum(*names[:1], slot.name, "f")
                 problem.glossary[value], problem.ranges[value] = argument, model.family.parameters[slot]
-            density = model.family.logdensity.xreplace({**model.likelihood.arguments, slot: value})
+            density = logdensity(model.likelihood, {slot: value})
             return Curve(slot, value, argument, tuple(held[slot]), sheet.algebra.logs_apart(problem.restated(density)))
     return None
 

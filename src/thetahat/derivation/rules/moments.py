@@ -8,8 +8,8 @@ import mpmath
 import sympy
 from sympy import Add, Dummy, Expr, Mul, Symbol
 
-from thetahat.derivation.algebra import Algebra, collected, is_zero, terms
-from thetahat.derivation.nodes import Indicator, by_row, outermost
+from thetahat.derivation.algebra import Algebra, collected, terms
+from thetahat.derivation.nodes import Indicator, Node, by_row, outermost
 from thetahat.derivation.problem import written_out
 from thetahat.derivation.rules.roots import roots
 
@@ -80,50 +80,44 @@ class Moments:
         )
 
     def _by_identities(self, expression: Expr) -> Expr | None:
-        parts = self._split(expression)
-        return (
-            Add(*(self._known[part] * c for part, c in parts.items())) if parts.keys() <= self._known.keys() else None
-        )
+        """Takes away functions that have mean zero, until no randomness is left."""
+        parts = self._reduced(self._split(expression), self._centred)
+        return parts.get(sympy.S.One, sympy.S.Zero) if parts.keys() <= {sympy.S.One} else None
+
+    def _reduced(self, parts: dict[Expr, Expr], basis: dict[Expr, dict[Expr, Expr]]) -> dict[Expr, Expr]:
+        for pivot, function in basis.items():
+            if pivot in parts:
+                share = parts[pivot] / function[pivot]
+                left = {part: parts.get(part, 0) - share * function.get(part, 0) for part in parts | function}
+                parts = {part: value for part, factor in left.items() if (value := self.algebra.factored(factor)) != 0}
+        return parts
 
     @cached_property
-    def _known(self) -> dict[Expr, Expr]:
-        """What follows from the score having mean zero, in each of the family's own parameters."""
-        problem, family, identities = self.problem, self.problem.model.family, []
-        if family.mean is not None and not family.mean.has(sympy.nan, sympy.Piecewise):
-            identities.append(self.response - problem.restated(family.mean.xreplace(self.arguments)))
-        density = written_out(family.logdensity)
-        for slot, bounds in family.parameters.items():
-            if bounds.kind != "count" and not sympy.Tuple(family.support.low, family.support.high).has(slot):
-                identities.append(problem.restated(density.diff(slot).xreplace(self.arguments)))
-        if sympy.Tuple(*identities).has(sympy.Piecewise):
-            identities = [self.row.diff(symbol) for symbol in problem.parameters if symbol not in problem.edges]
-        if cases := [case for case in outermost(self.row, Indicator) if case.has(self.response)]:
-            identities += [Add(*cases) - 1] * self.algebra.is_partition(cases)
-        simple = [e for e in identities if sympy.count_ops(e) < 120 and not e.has(sympy.Piecewise)]
-        equations = [parts for e in simple if 0 < len(parts := self._split(self.algebra.logs_apart(e))) <= 4]
-        known = {sympy.S.One: sympy.S.One}
-        for _ in equations:  # by elimination: each pass takes out one unknown
-            equations.sort(key=lambda parts: len(parts.keys() - known.keys()) or 99)
-            pivot = next(iter(sorted(equations[0].keys() - known.keys(), key=sympy.default_sort_key)), None)
-            if pivot is None:
-                break
-            if len(equations[0].keys() - known.keys()) == 1:
-                rest = Add(*(known[part] * c for part, c in equations[0].items() if part != pivot))
-                known[pivot] = self.algebra.factored(-rest / equations[0][pivot])
-            else:
-                known |= self._solved_together(equations[:2], known)
-        return known
+    def _centred(self) -> dict[Expr, dict[Expr, Expr]]:
+        """Functions of a row that have mean zero, as the score in each of the family's own parameters has.
 
-    def _solved_together(self, pair: list[dict[Expr, Expr]], known: dict[Expr, Expr]) -> dict[Expr, Expr]:
-        unknowns = sorted({part for parts in pair for part in parts} - known.keys(), key=sympy.default_sort_key)
-        if len(pair) != 2 or len(unknowns) != 2:
-            return {}
-        matrix = sympy.Matrix([[parts.get(unknown, 0) for unknown in unknowns] for parts in pair])
-        sides = sympy.Matrix([-Add(*(known[p] * c for p, c in parts.items() if p in known)) for parts in pair])
-        determinant = matrix[0, 0] * matrix[1, 1] - matrix[0, 1] * matrix[1, 0]
-        if is_zero(determinant):
-            return {}
-        return dict(zip(unknowns, map(self.algebra.factored, matrix.adjugate() * sides / determinant), strict=True))
+        They are in echelon form: each is listed under a part that none of the later ones holds.
+        """
+        problem, family, functions = self.problem, self.problem.model.family, []
+        if family.mean is not None and not family.mean.has(sympy.nan, sympy.Piecewise):
+            functions.append(self.response - problem.restated(family.mean.xreplace(self.arguments)))
+        density, ends = written_out(family.logdensity), sympy.Tuple(family.support.low, family.support.high)
+        for slot, bounds in family.parameters.items():
+            if bounds.kind != "count" and not ends.has(slot) and not self.arguments[slot].is_number:
+                functions.append(problem.restated(density.diff(slot).xreplace(self.arguments)))
+        if sympy.Tuple(*functions).has(sympy.Piecewise):
+            functions = [self.row.diff(symbol) for symbol in problem.parameters if symbol not in problem.edges]
+        cases = [case for case in outermost(self.row, Indicator) if case.has(self.response)]
+        if cases and self.algebra.is_partition(cases):
+            functions.append(Add(*cases) - 1)
+        basis: dict[Expr, dict[Expr, Expr]] = {}
+        for function in functions:
+            if sympy.count_ops(function) < 120 and not function.has(sympy.Piecewise):
+                parts = self._split(self.algebra.logs_apart(function))
+                parts = self._reduced(parts, basis) if len(parts) <= 4 else {}
+                if pivots := [part for part in parts if part != 1]:
+                    basis[pivots[0]] = parts
+        return basis
 
     def gamma_law(self, symbol: Symbol) -> GammaLaw | None:
         """If the parameter enters as α log β - β t, then t has the moment generating function of a Gamma."""
@@ -184,7 +178,7 @@ class Moments:
         z, change, density = standard
         changed = self.algebra.factored(self.algebra.logs_apart(expression.xreplace({self.response: change})))
         factor, pure = changed.as_independent(z, as_Add=False)
-        if pure.free_symbols - {z}:
+        if pure.free_symbols - {z} or (pure * density).has(Node):
             return None
         integrand = sympy.lambdify(z, pure * density, "mpmath")  # our own symbol, and no name of the user's
         with mpmath.workdps(25):

@@ -97,11 +97,9 @@ def state_information(objective: Objective, moments: Moments) -> Information | N
         Equal(reference.variance(problem, symbol, hat(symbol)), inverse[k, k], sign="≈")
         for k, symbol in enumerate(symbols)
     ]
-    diagonal = " on the diagonal of" if len(symbols) > 1 else ""
-    sheet.add(
-        f"In large samples the variance{'s are' if diagonal else ' is'}{diagonal} the inverse of the information.",
-        *claims,
-    )
+    subject = "variances are on the diagonal of" if len(symbols) > 1 else "variance is"
+    proviso = ", where the data outweigh the prior," * bool(problem.priors)
+    sheet.add(f"In large samples{proviso} the {subject} the inverse of the information.", *claims)
     sheet.variance |= {symbol.name: inverse[k, k] for k, symbol in enumerate(symbols)}
     return Information(symbols, matrix, inverse)
 

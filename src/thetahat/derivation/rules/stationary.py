@@ -123,13 +123,15 @@ class Stationary:
             reason = f"So {m(objective.name)} is concave in {m(symbol)}, and the root is {top}."
             return reason, Signed(objective.slope(symbol, 2), second, "<", (symbol, bounds))
         reason = f"So {m(objective.name)} rises to that point and falls after it, which makes it {top}."
-        return reason, SignChange(objective.slope(symbol), symbol, bounds, root.value)
+        return reason, _sign_change(objective, symbol, root.value)
 
     def _curvature(self, score: Expr) -> Claim | None:
         objective, symbol, sheet = self.objective, self.symbol, self.objective.sheet
         for statistic in sorted(score.free_symbols & sheet.problem.glossary.keys(), key=str):
             if sheet.problem.is_random(statistic) and len(found := roots(sheet.algebra, self.equation, statistic)) == 1:
                 value = sheet.algebra.factored(score.diff(symbol).xreplace({statistic: found[0].value}))
+                if sheet.problem.is_random(value):
+                    return None
                 label = fill("@″(@)", "@''(@)", objective.letter, hat(symbol))
                 there = reference.at(objective.slope(symbol, 2), {symbol: hat(symbol)}, label)
                 return Signed(there, value.xreplace({symbol: hat(symbol)}), "<")
@@ -142,8 +144,10 @@ class Stationary:
         whole = sheet.lettered(objective.current(symbol))
         higher = whole.xreplace({symbol: first}) >= whole.xreplace({symbol: second})
         statistics = sorted(self.equation.free_symbols & sheet.problem.glossary.keys(), key=str)
+        response = sheet.problem.response
+        worlds = [world.at({response: side * response}) for world in sheet.scouts for side in (1, -1)]
         for test in (side * statistic >= 0 for statistic in statistics for side in (1, -1)):
-            if all(world(test) == world(higher) for world in sheet.scouts):
+            if all(world(test) == world(higher) for world in worlds):
                 higher = test
                 break
         value = sympy.Piecewise((first, higher), (second, True))
@@ -175,6 +179,7 @@ def stationary(objective: Objective, symbol: Symbol) -> Stationary | None:
     equation = vanishing_part(algebra, algebra.factored(score), symbol)
     found = roots(algebra, equation, symbol)
     admissible = [root for root in found if any(_allowed(objective, symbol, root.value, w) for w in sheet.scouts)]
+    admissible = found if len(found) == 1 else admissible  # a lone root outside the range is cut off at its end
     if len(admissible) not in (1, 2):
         return None
     value, bounds = admissible[0].value, sheet.problem.ranges[symbol]
@@ -185,7 +190,7 @@ def stationary(objective: Objective, symbol: Symbol) -> Stationary | None:
         return plan if len(objective.remaining) == 1 and not bounds.bounded else None
     if not plan.stands_alone and cutoffs != (None, None):
         return None  # the profile would have a corner where the root leaves the range
-    return plan if sheet.plausible(SignChange(objective.slope(symbol), symbol, bounds, value)) else None
+    return plan if sheet.plausible(_sign_change(objective, symbol, value)) else None
 
 
 def is_kinked(expression: Expr, symbol: Symbol) -> bool:
@@ -193,7 +198,15 @@ def is_kinked(expression: Expr, symbol: Symbol) -> bool:
 
 
 def _allowed(objective: Objective, symbol: Symbol, value: Expr, world: World) -> bool:
-    return bool(np.isfinite(objective.profile_height(world.at({symbol: value}))).all())
+    """Strictly inside the range: on a degenerate sample, a spurious root can touch its end."""
+    low, high = map(world, objective.ends(symbol))
+    inside = np.all((low + 1e-9 < world(value)) & (world(value) < high - 1e-9))
+    return bool(inside and np.isfinite(objective.profile_height(world.at({symbol: value}))).all())
+
+
+def _sign_change(objective: Objective, symbol: Symbol, root: Expr) -> SignChange:
+    bounds = objective.sheet.problem.ranges[symbol]
+    return SignChange(objective.slope(symbol), symbol, bounds, root, objective.profile_height)
 
 
 def _cutoff(objective: Objective, symbol: Symbol, value: Expr, end: Expr, side: int) -> Expr | None:

@@ -11,7 +11,8 @@ from xml.etree import ElementTree
 from sympy import Symbol
 
 from thetahat.derivation.sheet import Step
-from thetahat.derivation.writing.notation import GREEK_NAMES, Math, show
+from thetahat.derivation.writing.names import GREEK_NAMES
+from thetahat.derivation.writing.notation import Math, show
 from thetahat.derivation.writing.prose import converted, plain
 
 CSS = """\

@@ -13,15 +13,11 @@ from typing import Any, NamedTuple
 
 import sympy
 from sympy import Expr, Mul
-from sympy.printing.latex import translate
-from sympy.printing.pretty.pretty_symbology import greek_unicode, sub
 
 from thetahat.derivation import nodes
+from thetahat.derivation.writing.names import LOWERED, spelt
 
-_GREEK = {**{name: sign for name, sign in greek_unicode.items() if name.lower() != "lamda"}, "lambda": "λ"}
-GREEK_NAMES = {sign: name for name, sign in _GREEK.items()}
 _RAISED = str.maketrans("0123456789−", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻")
-_LOWERED = {**sub, "j": "ⱼ"}
 _TALL = re.compile(r"\\(frac|sum|begin)")
 _ACCENTS = {nodes.Estimate: ("\u0302", r"\hat"), nodes.Corrected: ("\u0303", r"\tilde")}
 
@@ -75,35 +71,8 @@ def partial(function: Math | Expr, variable: Math | Expr, order: int = 1) -> Mat
     return fill("∂²@/∂@²", r"\frac{\partial^{2} @}{\partial {@}^{2}}", function, variable)
 
 
-def letter(name: str) -> str:
-    return str(_GREEK.get(name, name))
-
-
-def can_typeset(name: str) -> bool:
-    return bool(re.fullmatch(r"[A-Za-z][A-Za-z0-9_.]*", name)) or name in GREEK_NAMES
-
-
 def show(part: Any, whole_columns: bool = False) -> Math:
     return part if isinstance(part, Math) else _Writer(whole_columns).write(sympy.S(part))
-
-
-def _name(name: str, accent: tuple[str, str] | None = None, index: str = "") -> Math:
-    split = re.fullmatch(r"([^\W\d_]+)(?:_?(\d+)|_([a-z]{1,2}))", name)
-    stem, below = (split[1], split[2] or split[3]) if split and len(letter(split[1])) == 1 else (name, "")
-    text, below = letter(stem), below + index
-    if len(text) == 1:
-        latex = translate(GREEK_NAMES.get(text, text)) if can_typeset(text) else rf"\text{{{text}}}"
-    else:
-        latex = r"\mathrm{" + text.replace("_", r"\_") + "}" if text.isascii() else rf"\text{{{text}}}"
-    if accent:
-        middle = (len(text) + 1) // 2
-        marked = text[:middle] + accent[0] + text[middle:]
-        latex = (accent[1] if len(text) == 1 else accent[1].replace("\\", r"\wide")) + f"{{{latex}}}"
-        text = marked
-    if not below:
-        return Math(text, latex)
-    lowered = "".join(_LOWERED[c] for c in below) if all(_LOWERED.get(c) for c in below) else f"_{below}"
-    return Math(text + lowered, f"{latex}_{{{below}}}")
 
 
 _CALLS = {
@@ -112,6 +81,7 @@ _CALLS = {
     sympy.zeta: ("ζ(@)", r"\zeta\left(@\right)"),
     sympy.Abs: ("|@|", r"\left|@\right|"),
     nodes.Indicator: ("[@]", r"\left[@\right]"),
+    nodes.LogFactorial: ("log(@!)", r"\log(@!)"),
     nodes.NormalCdf: ("Φ(@)", r"\Phi\left(@\right)"),
     nodes.NormalDensity: ("φ(@)", r"\varphi\left(@\right)"),
     nodes.SquaredNorm: ("‖@‖²", r"\left\|@\right\|^{2}"),
@@ -141,9 +111,9 @@ class _Writer:
             rows = [joined(", ", " & ", map(self.write, row)) for row in e.tolist()]
             return fill("[@]", r"\begin{pmatrix}@\end{pmatrix}", joined("; ", r" \\ ", rows))
         if isinstance(e, nodes.Datum):
-            return _name(e.stem, index="" if self.whole_columns else e.name.rpartition("_")[2])
+            return Math(*spelt(e.stem, index="" if self.whole_columns else e.name.rpartition("_")[2]))
         if e.is_Symbol:
-            return _name(e.name, _ACCENTS.get(type(e)))
+            return Math(*spelt(e.name, _ACCENTS.get(type(e))))
         if e in _CONSTANTS:
             return Math(*_CONSTANTS[e])
         if isinstance(e, Expr) and not e.is_Add and _is_negative(e):
@@ -269,7 +239,7 @@ class _Writer:
         if isinstance(e, nodes.Entry):
             place = str(e.args[1]) * (2 if isinstance(e.args[0], nodes.Inverse) else 1)
             return fill(
-                "@" + "".join(map(_LOWERED.__getitem__, place)), f"{{@}}_{{{place}}}", first.within(Binding.ATOM)
+                "@" + "".join(map(LOWERED.__getitem__, place)), f"{{@}}_{{{place}}}", first.within(Binding.ATOM)
             )
         if isinstance(e, nodes.Columns):
             return fill("[@]", r"\left[@\right]", joined(",  ", r",\quad ", map(inner.write, e.args)))
@@ -303,7 +273,7 @@ class _Writer:
             order = int(e.args[0])
             return fill(f"ψ{['', '′', '″', '‴', '⁗'][order]}(@)", r"\psi" + "'" * order + r"\left(@\right)", last)
         if isinstance(e, sympy.besseli):
-            return fill("@(@)", r"@\left(@\right)", _name(f"I{e.args[0]}"), last)
+            return fill("@(@)", r"@\left(@\right)", Math(*spelt(f"I{e.args[0]}")), last)
         if type(e) in _CALLS:
             return fill(*_CALLS[type(e)], last)
         word = _WORDS.get(type(e), type(e).__name__)
@@ -311,7 +281,7 @@ class _Writer:
 
 
 def _indexed_sum(index: str, summand: Math) -> Math:
-    templates = f"Σ{_LOWERED.get(index, index)} @", rf"\sum_{{{index}}} @"
+    templates = f"Σ{LOWERED.get(index, index)} @", rf"\sum_{{{index}}} @"
     return fill(*templates, summand.within(Binding.FRACTION), binding=Binding.OPERATOR)
 
 

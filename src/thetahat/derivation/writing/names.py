@@ -1,0 +1,38 @@
+"""Names as symbols: theta is θ, and x1 is x₁."""
+
+import re
+
+from sympy.printing.latex import translate
+from sympy.printing.pretty.pretty_symbology import greek_unicode, sub
+
+_GREEK = {**{name: sign for name, sign in greek_unicode.items() if name.lower() != "lamda"}, "lambda": "λ"}
+GREEK_NAMES = {sign: name for name, sign in _GREEK.items()}
+LOWERED = {**sub, "j": "ⱼ"}
+
+
+def letter(name: str) -> str:
+    return str(_GREEK.get(name, name))
+
+
+def can_typeset(name: str) -> bool:
+    return bool(re.fullmatch(r"[A-Za-z][A-Za-z0-9_.]*", name)) or name in GREEK_NAMES
+
+
+def spelt(name: str, accent: tuple[str, str] | None = None, index: str = "") -> tuple[str, str]:
+    """In Unicode and in LaTeX. `accent` is likewise a pair."""
+    split = re.fullmatch(r"([^\W\d_]+)(?:_?(\d+)|_([a-z]{1,2}))", name)
+    stem, below = (split[1], split[2] or split[3]) if split and len(letter(split[1])) == 1 else (name, "")
+    text, below = letter(stem), below + index
+    if len(text) == 1:
+        latex = translate(GREEK_NAMES.get(text, text)) if can_typeset(text) else rf"\text{{{text}}}"
+    else:
+        latex = r"\mathrm{" + text.replace("_", r"\_") + "}" if text.isascii() else rf"\text{{{text}}}"
+    if accent:
+        middle = (len(text) + 1) // 2
+        marked = text[:middle] + accent[0] + text[middle:]
+        latex = (accent[1] if len(text) == 1 else accent[1].replace("\\", r"\wide")) + f"{{{latex}}}"
+        text = marked
+    if not below:
+        return text, latex
+    lowered = "".join(LOWERED[c] for c in below) if all(LOWERED.get(c) for c in below) else f"_{below}"
+    return text + lowered, f"{latex}_{{{below}}}"
