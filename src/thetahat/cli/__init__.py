@@ -1,5 +1,7 @@
 """The command line. Each command imports the library only when it runs, so that --help is quick."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated
@@ -50,6 +52,9 @@ def _root(
 
 
 def main() -> None:
+    # Imports make many objects and no garbage. Searching those, also at exit, would slow a small fit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
