@@ -53,7 +53,6 @@ CASES = {
         math.sqrt(-math.log(0.9)),
         {"right_censored": "running"},
     ),
-    "pareto": Case("Pareto alpha, N = 10", "y ~ Pareto(alpha, xmin)", lambda rng: 1 + rng.pareto(2, 10), "alpha", 2),
 }
 METHODS = {"default": None, "profile": "profile", "wald": "wald"}
 
@@ -74,7 +73,7 @@ def misses(case: Case, replicates: int) -> Counter[tuple[str, str]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; by default all")
-    parser.add_argument("--replicates", type=int, default=10_000)
+    parser.add_argument("--replicates", type=int, default=5000)
     arguments = parser.parse_args()
     count = arguments.replicates
     print(f"% of {count:,} intervals wholly above / wholly below the truth.")

@@ -128,6 +128,16 @@ def test_an_interval_goes_with_a_change_of_parameters(table):
     assert [by_scale.se, by_scale.low, by_scale.high] == pytest.approx([by_mean.se, by_mean.low, by_mean.high], 1e-5)
 
 
+def test_a_level_s_probability_has_the_interval_of_that_level_against_the_rest():
+    y = np.random.default_rng(0).integers(0, 12, 100)
+    fit = thetahat.fit("y ~ Categorical(pi)", y)
+    for level in (0, 7):
+        wanted = thetahat.fit("y ~ Bernoulli(p)", y == level).confint().loc["p"].tolist()
+        assert fit.confint().iloc[level].tolist() == pytest.approx(wanted, rel=1e-5)
+    rest = fit.estimate("1 - pi[7]", method="profile")
+    assert [1 - rest.high, 1 - rest.low] == pytest.approx(fit.confint(method="profile").iloc[7].tolist(), rel=1e-5)
+
+
 def test_wald_is_judged_for_each_estimate(monkeypatch):
     monkeypatch.setenv("THETAHAT_KERNEL", "numpy")
     rng = np.random.default_rng(0)

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -21,13 +21,15 @@ from thetahat.inference.profile import Profile
 from thetahat.inference.rstar import InapplicableError, ModifiedRoot, Tangent, cells_needed
 from thetahat.inference.surface import Spot, Surface
 from thetahat.inference.wald import Quadratic
-from thetahat.objective import Objective
+from thetahat.objective import Objective, Rows
+from thetahat.objective.prepare import objective_over
 from thetahat.solve.newton import Curvature, Function, maximise, restricted
 from thetahat.solve.peak import space_of
+from thetahat.symbolic.unknowns import RESPONSE, unknowns_of
 
 LARGE = 5000  # observations, below which Wald's interval is never the default
 PATIENCE = 10.0  # nominal seconds that a summary may spend on profiles
-_MOST_CELLS = 8_000_000  # of the arrays that r* keeps, unless it is asked for by name
+_MOST_CELLS = 2_500_000  # of the arrays that r* keeps, unless it is asked for by name
 
 
 class Interval(NamedTuple):
@@ -81,6 +83,10 @@ class Intervals:
 
     def interval(self, target: Target, level: float, method: str | None, tested: bool = False) -> Interval:
         """`method` is "rstar", "profile", "wald" or None. `tested` asks for the p-value too."""
+        if target.name is not None and self._collapses:
+            against_rest = self._against_the_rest(self.value(target))
+            layout = against_rest.solution.layout
+            return against_rest.interval(parameter(layout, layout.names[1]), level, method)
         value, error = self.value(target), self.error(target)
         if method is None:
             if self.pivots is not None and (ends := self.pivots.interval(target, error, level)):
@@ -108,9 +114,26 @@ class Intervals:
 
     def costly(self) -> list[str]:
         """The estimates whose default intervals follow a profile."""
-        if self.objective is None or self.pivots is not None or self.has_corners:
+        if self.objective is None or self.pivots is not None or self.has_corners or self._collapses:
             return []
         return [name for name, close in zip(self.solution.layout.names, self._agreeing, strict=True) if not close]
+
+    @property
+    def _collapses(self) -> bool:
+        """Whether the estimates are the plain probabilities of more than two levels."""
+        layout = self.solution.layout
+        plain = not (layout.linear or layout.unknowns.model.priors)
+        return self.objective is not None and plain and len(layout.unknowns.probabilities) > 2
+
+    def _against_the_rest(self, share: float) -> "Intervals":
+        """How the other levels divide the rest says nothing of one level's probability, so they can be merged."""
+        layout = self.solution.layout
+        layout = replace(layout, unknowns=unknowns_of(layout.unknowns.model), labels=(0, 1))
+        rows = Rows(2, {RESPONSE: np.arange(2)}, {}, self.nobs * np.array([1 - share, share]))
+        objective, point = objective_over(layout, rows), np.array([math.log(share / (1 - share))])
+        value, _, hessian = objective(point, 2)
+        solution = Solution(layout, point, value, value, hessian, layout.free, self.solution.certificate)
+        return Intervals(solution, objective, self.nobs, None, firth=False)
 
     @cached_property
     def has_corners(self) -> bool:
@@ -126,8 +149,11 @@ class Intervals:
         operations = len(steps) * (30 if any(step.op == "sum" for step in steps) else 1)
         terms = sum(len(layout.encodings[predictor.parameter.name].formula.terms) for _, predictor in layout.linear)
         stored = min(layout.size, 4 * terms + len(layout.plain))
-        nanoseconds = 2e5 + objective.whole_size * (operations / 4 + stored**2 / 32) + layout.size**3 / 25
+        nanoseconds = (
+            2e5 + 2e3 * len(steps) + objective.whole_size * (operations / 4 + stored**2 / 32) + layout.size**3 / 25
+        )
         nanoseconds += 0 if objective.in_memory else 3e7 + 10 * objective.whole_size * stored  # to reach the rows
+        nanoseconds += 5 * self._cells if self._cells <= _MOST_CELLS else 0
         nanoseconds += self.firth * objective.whole_size * layout.size**3 / 10
         return 40e-9 * nanoseconds * (10 if objective.likelihood.kinks else 1)
 

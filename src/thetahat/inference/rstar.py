@@ -7,6 +7,7 @@ quantile. For counts, mixtures and censored rows it is Skovgaard's: the log-like
 
 import math
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from thetahat.arrays import Floats
 from thetahat.graph import INFINITY, Node, exp, where
 from thetahat.inference.censoring import Censoring
 from thetahat.inference.estimands import Target
-from thetahat.inference.outcomes import COARSE, outcomes
+from thetahat.inference.outcomes import COARSE, Rule, outcomes
 from thetahat.inference.products import matrix_sum, vector_sum
 from thetahat.inference.profile import Probe, Profile
 from thetahat.inference.surface import Surface
@@ -55,43 +56,55 @@ def cells_needed(objective: Objective) -> float:
     if needs_outcomes(objective) and _support_moves(objective):  # some outcomes would be impossible along the profile
         return math.inf
     family, count = objective.model.family, len(layout.predictors)
-    levels = count + 1 if layout.unknowns.probabilities else 2 if family.support.high == 1 else 12
+    levels = count + 1 if layout.unknowns.probabilities else 2 if family.support.high == 1 else 16
     return objective.rows.size * count * (levels if needs_outcomes(objective) else 1) + layout.size**2
 
 
-class Tangent:
-    """φ(θ) is a sum over rows, and perhaps over each row's outcomes, of `directions` times `graph`."""
+class _Piece:
+    """φ(θ) is a sum over rows, and perhaps over each row's outcomes, of `directions` times a graph."""
 
-    def __init__(self, surface: Surface) -> None:
-        self.surface, objective, point = surface, surface.objective, surface.peak.point
-        fixed = {**objective.rows.columns, **objective.constants}
+    def __init__(self, objective: Objective, peak: Floats, rule: Rule, censoring: Censoring) -> None:
+        self.objective, fixed = objective, {**objective.rows.columns, **objective.constants}
         if needs_outcomes(objective):
-            # The errors of a few censoring limits for each row average out over many rows.
-            rule = COARSE._replace(limits=int(np.clip(1000 / surface.space.size, 1, COARSE.limits)))
-            possible = outcomes(objective, point, rule, Censoring(objective.rows))
-            scores = possible.evaluate(objective.expansion.gradient, point)
+            possible = outcomes(objective, peak, rule, censoring)
+            scores = possible.evaluate(objective.expansion.gradient, peak)
             graph, fixed = objective.value, fixed | possible.columns
-            self._directions = possible.chances * (scores - (possible.chances * scores).sum(axis=1, keepdims=True))
+            self.directions = possible.chances * (scores - (possible.chances * scores).sum(axis=1, keepdims=True))
         else:
             graph = derivative(objective.value, RESPONSE)
-            slopes = objective.rowwise(_quantile_slopes(objective), point)
-            self._directions = np.nan_to_num(slopes, posinf=0, neginf=0)[:, None, :]
-        self._counted = self._directions.any(axis=0)
+            slopes = objective.rowwise(_quantile_slopes(objective), peak)
+            self.directions = np.nan_to_num(slopes, posinf=0, neginf=0)[:, None, :]
+        self.counted = self.directions.any(axis=0)
         outputs = expansion_of(graph, objective.layout.unknowns.variables).outputs(1)
+        self.function = array_function(outputs, frozenset(fixed)).given(fixed)
+
+    def phi(self, point: Floats) -> Floats:
+        """φ in the first column, and its Jacobian in the others."""
+        objective = self.objective
+        outputs = [np.where(self.counted, output, 0) for output in self.function(objective.inputs(point))]
+        entries = np.einsum("akn,bkn->abn", self.directions, outputs)
+        return np.column_stack([vector_sum(objective, entries[:, 0]), matrix_sum(objective, entries[:, 1:])])
+
+
+class Tangent:
+    def __init__(self, surface: Surface) -> None:
+        self.surface, objective, point = surface, surface.objective, surface.peak.point
+        # The errors of a few censoring limits for each row average out over many rows.
+        rule = COARSE._replace(limits=int(np.clip(1000 / surface.space.size, 1, COARSE.limits)))
+        step, censoring = max(1 << 13, 8 * len(point)), Censoring(objective.rows)
+        parts = (objective.take(slice(first, first + step)) for first in range(0, objective.rows.size, step))
         with np.errstate(all="ignore"):
-            self._function = array_function(outputs, frozenset(fixed)).given(fixed)
-        self._at_peak, jacobian = self._phi(point)
-        information = np.linalg.slogdet(-restricted(surface.peak.sums.hessian, surface.space.free))
-        self._sign, size = np.linalg.slogdet(jacobian)
-        self._log_factor = information.logabsdet / 2 - size
+            self._pieces = [_Piece(part, point, rule, censoring) for part in parts]
+            self._at_peak, jacobian = self._phi(point)
+            information = np.linalg.slogdet(-restricted(surface.peak.sums.hessian, surface.space.free))
+            self._sign, size = np.linalg.slogdet(jacobian)
+            self._log_factor = information.logabsdet / 2 - size
 
     def _phi(self, point: Floats) -> tuple[Floats, Floats]:
         """φ and its Jacobian, in the free coordinates."""
-        objective, free = self.surface.objective, self.surface.space.free
         with np.errstate(all="ignore"):
-            outputs = [np.where(self._counted, output, 0) for output in self._function(objective.inputs(point))]
-            entries = np.einsum("akn,bkn->abn", self._directions, outputs)
-            return vector_sum(objective, entries[:, 0])[free], restricted(matrix_sum(objective, entries[:, 1:]), free)
+            both, free = reduce(np.add, (piece.phi(point) for piece in self._pieces)), self.surface.space.free
+        return both[free, 0], restricted(both[:, 1:], free)
 
     def adjustment(self, target: Target, probe: Probe) -> float:
         """r* - r. Bordering by the target's gradient takes determinants across the nuisance directions."""
