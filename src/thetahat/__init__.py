@@ -8,7 +8,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from thetahat.errors import ConvergenceError, DataError, ModelError, NoMaximumError, NotIdentifiedError, ThetahatError
+from thetahat.errors import (
+    ConvergenceError,
+    DataError,
+    ModelError,
+    NeedsRowsError,
+    NoMaximumError,
+    NotIdentifiedError,
+    ThetahatError,
+)
 
 if TYPE_CHECKING:
     from thetahat.api.comparing import Comparison, compare
@@ -53,6 +61,7 @@ __all__ = [
     "Fit",
     "Groups",
     "ModelError",
+    "NeedsRowsError",
     "NoMaximumError",
     "NotIdentifiedError",
     "Path",

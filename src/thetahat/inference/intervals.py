@@ -152,7 +152,8 @@ class Intervals:
         nanoseconds = (
             2e5 + 2e3 * len(steps) + objective.whole_size * (operations / 4 + stored**2 / 32) + layout.size**3 / 25
         )
-        nanoseconds += 0 if objective.in_memory else 3e7 + 10 * objective.whole_size * stored  # to reach the rows
+        if not objective.in_memory:  # each pass has to reach the rows, and a profile from an edge takes many more
+            nanoseconds += (3e7 + 10 * objective.whole_size * stored) * (10 if layout.unknowns.edges else 1)
         nanoseconds += 5 * self._cells if self._cells <= _MOST_CELLS else 0
         nanoseconds += self.firth * objective.whole_size * layout.size**3 / 10
         return 40e-9 * nanoseconds * (10 if objective.likelihood.kinks else 1)
