@@ -12,7 +12,7 @@ from thetahat.cli import app
 from thetahat.derivation.nodes import Datum, Total
 from thetahat.derivation.writing.notation import show
 
-AWKWARD = r"`<b>a & $5 \input{x}_%` ~ Exponential(θ)"
+AWKWARD = "`<b>a & $5 \\input{x}_% \x02\x1f\\undefined\x03` ~ Exponential(θ)"
 N = sympy.Symbol("N", positive=True, integer=True)
 S, p, sigma, rate = sympy.symbols("S p sigma rate", positive=True)
 x = Datum("x_n", real=True)

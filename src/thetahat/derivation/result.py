@@ -10,7 +10,7 @@ from thetahat.derivation import answers
 from thetahat.derivation.nodes import NormalCdf, NormalDensity
 from thetahat.derivation.sheet import Bias, Sheet, Status, Step
 from thetahat.derivation.writing.formats import CSS, Page
-from thetahat.derivation.writing.prose import each, m, plain
+from thetahat.derivation.writing.prose import each, m, plain, quoted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,7 +43,7 @@ class Derivation:
         self.variance: dict[str, Expr] = {name: problem.unfolded(e) for name, e in sheet.variance.items()}
         self.bias: dict[str, Bias] = {name: Bias(problem.unfolded(b.expr), b.exact) for name, b in sheet.bias.items()}
         self.penalty: Expr | None = sheet.penalty
-        self._page = Page(problem.model.statements, _legend(sheet), self.steps, sheet.notes)
+        self._page = Page(list(map(quoted, problem.model.statements)), _legend(sheet), self.steps, sheet.notes)
 
     def evaluate(self, data: object, fixed: Mapping[str, float] | None = None) -> "pd.Series[float]":
         """The closed forms on a sample, under the names of `fit.params`. `fixed` gives the known constants."""
@@ -83,7 +83,7 @@ class Derivation:
 def _legend(sheet: Sheet) -> str:
     problem = sheet.problem
     sentences = [f"There are {m(problem.size)} rows, indexed by {m(Symbol(problem.index))}; sums run over them."]
-    sentences += [f"Write {m(datum)} for {name}." for datum, name in problem.aliases.items()]
+    sentences += [f"Write {m(datum)} for {quoted(name)}." for datum, name in problem.aliases.items()]
     for block in problem.blocks:
         count = f"{m(problem.width)} " * (len(problem.blocks) == 1)
         sentences.append(

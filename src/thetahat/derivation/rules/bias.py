@@ -198,9 +198,10 @@ def _by_gamma_sum(objective: Objective, moments: Moments, symbol: Symbol) -> Mea
         why = "Cochran's theorem" if squares else "the exponential's lack of memory"
         unit = "degree of freedom" if squares else "row's worth"
         reason = (
-            f"The sum on the left has {m(problem.size)} independent terms of this kind. The last term takes "
+            f"In that split, the left side has {m(problem.size)} independent terms of this kind. The gap "
+            "between fitted and true values takes "
             f"up one {unit} "
-            f"for each value fitted, and is independent of the first, by {why}."
+            f"for each value fitted, and is independent of the rest, by {why}."
         )
         steps.append((reason, [GammaDistributed(problem, total, shape, law.rate, squares)]))
 

@@ -18,7 +18,7 @@ from thetahat.derivation.writing.notation import Math, fill, related
 from thetahat.derivation.writing.prose import each, m
 
 _MOST_PARAMETERS = 4
-_INFORMATION = Math("𝓘", r"\mathcal{I}")
+_INFORMATION = Math("I", "I")
 _THIRD = Math("E[ℓ‴]", r"\operatorname{E}[\ell''']")
 
 

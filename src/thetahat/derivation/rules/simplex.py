@@ -75,7 +75,7 @@ def lagrange(sheet: Sheet) -> None:
     )
 
     sheet.heading = "The estimate"
-    letter, constraint = Math("𝓛", r"\mathcal{L}"), multiplier * (levels.sum(p) - 1)
+    letter, constraint = Math("ℒ", r"\mathcal{L}"), multiplier * (levels.sum(p) - 1)
     lagrangian = Quantity(letter, lambda world: truth.value(world) - world(constraint))
     slope, score = reference.gradient(lagrangian, [p], partial(letter, p)), term.diff(p) - multiplier
     sheet.add(
