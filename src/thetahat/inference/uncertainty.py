@@ -42,7 +42,7 @@ class Uncertainty:
 
 def inside(solution: Solution) -> Mask:
     layout = solution.layout
-    return layout.free & np.array([name not in solution.exact for name in layout.coordinates], dtype=bool)
+    return np.array([name not in solution.exact and name not in layout.fixed for name in layout.coordinates], bool)
 
 
 def gaussian_parts(layout: Layout) -> tuple[Node, Node] | None:

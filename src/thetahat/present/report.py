@@ -22,6 +22,7 @@ h1 { font-size: 1.5rem; margin: 0 0 1rem }
 h2 { font-size: 1.15rem; margin: 2.2rem 0 .8rem; padding-bottom: .25rem; border-bottom: 1px solid #d9dee3 }
 pre { padding: .6em .9em; border-radius: 6px; background: #8881 }
 .thetahat, .thetahat-derivation { max-width: none }
+.thetahat tbody th { white-space: normal; min-width: 10em }
 .verdict { padding: .7em 1em; border-left: 4px solid #009e73; background: #009e7312 }
 .verdict.local, .verdict.boundary { border-color: #e69f00; background: #e69f0016 }
 .plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(100%, 23rem), 1fr)); gap: 1.6rem 2rem }
