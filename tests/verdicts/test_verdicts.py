@@ -21,6 +21,7 @@ DATA = {"x": X, "g": G, "e": NOISE, "t": LIFE, "k": COUNTS, "open": X > 7}
         ("t ~ Weibull(shape, scale); scale ~ e", {"right_censored": "open"}, "global"),
         ("t ~ Gamma(shape, mean); mean ~ x", {}, "global"),
         ("t ~ InverseGaussian(mean, shape)", {}, "global"),
+        ("open ~ Bernoulli(1/(1 + exp(-a - b*e)))", {}, "global"),
         ("k ~ Poisson(theta*t)", {}, "global"),
         ("k ~ NegativeBinomial(mean, 2); mean ~ x", {}, "global"),
         ("t ~ density(a^2/(1 + a)*(1 + t)*exp(-a*t), 0, inf)", {}, "global"),

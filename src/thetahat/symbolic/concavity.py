@@ -7,14 +7,14 @@ import sympy
 from sympy import Dummy, Expr, Symbol
 
 from thetahat.families import Link, Proof, y
-from thetahat.families.links import IDENTITY, LOGIT
+from thetahat.families.links import IDENTITY
 from thetahat.graph import Node
 from thetahat.language import Model, Prior
 from thetahat.special import textbook
 from thetahat.symbolic.calculus import is_affine
 from thetahat.symbolic.convert import to_graph
 from thetahat.symbolic.likelihood import Observation
-from thetahat.symbolic.unknowns import unknowns_of
+from thetahat.symbolic.unknowns import RESPONSE, unknowns_of
 
 EXPONENTIAL_FAMILY = "this is a full exponential family, so the log-likelihood is concave in its natural parameters"
 _AS_SEEN = Observation()
@@ -66,13 +66,17 @@ def _all_affine(linear: list[tuple[Link, Expr]], model: Model, natural: bool) ->
     values = dict(unknowns.symbols)
     if natural:
         values |= {p.parameter.symbol: p.variable for p in unknowns.predictors if p.parameter.formula is None}
-    links = {p.symbol: p.formula.link for p in model.parameters.values() if p.formula is not None}
-    links |= {p.symbol: LOGIT for p in model.parameters.values() if p.range.kind == "simplex"}
-    graphs: list[Node] = []
-    for link, expression in linear:
-        if links.get(expression) != link:
-            graphs.append(to_graph(link.apply(expression), values))
-    return all(is_affine(graph, unknowns.variables) for graph in graphs)
+    if unknowns.probabilities:
+        return True  # the log-odds are the predictors themselves
+    return all(is_affine(_linked(link, expression, values), unknowns.variables) for link, expression in linear)
+
+
+def _linked(link: Link, expression: Expr, values: dict[Symbol, Node]) -> Node:
+    """The link of the expression, which it simply unwraps if that is the link's inverse of something."""
+    eta = Dummy(real=True)
+    inverse, graph = to_graph(link.inverse(eta), {eta: RESPONSE}), to_graph(expression, values)
+    unwraps = graph.op == inverse.op and inverse.args == (RESPONSE,)
+    return graph.args[0] if unwraps else to_graph(link.apply(expression), values)
 
 
 def _is_log_concave(prior: Prior) -> bool:
