@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+import re
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,7 @@ import numpy as np
 from workloads import WORKLOADS, Workload, fitting, lifetimes, logistic
 
 HERE = Path(__file__).parent
+PAGE = HERE.parent / "docs" / "performance.md"
 BIRTHS = HERE.parent / "examples" / "births.csv"
 Row = tuple[str, ...]
 
@@ -34,10 +36,10 @@ print(smf.logit("low ~ age + lwt + smoke", pandas.read_csv(sys.argv[1])).fit(dis
 """
 
 
-def best(run: Callable[[], object], most: int = 15, seconds: float = 4) -> float:
-    """The shortest of at least two runs, and of as many more as fit in the time."""
+def best(run: Callable[[], object], most: int = 15, seconds: float = 3) -> float:
+    """The shortest of a first run, which warms up, and of as many more as fit in the time."""
     times: list[float] = []
-    while len(times) < 2 or (len(times) < most and sum(times) < seconds):
+    while len(times) < 2 or (len(times) < most and sum(times[1:]) < seconds):
         time.sleep(0.1)  # so that threads which the last run left spinning go to sleep
         began = time.perf_counter()
         run()
@@ -49,10 +51,23 @@ def duration(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 1 else f"{1000 * seconds:.{int(seconds < 0.01)}f} ms"
 
 
-def show(heading: str, header: Row, rows: Iterable[Row]) -> None:
-    print(f"\n## {heading}\n\n| {' | '.join(header)} |\n|---|{'--:|' * (len(header) - 1)}")
+def show(heading: str, header: Row, rows: Iterable[Row], texts: int = 1) -> tuple[str, str]:
+    """Prints a table as it is measured. Its first columns are texts, and the others numbers."""
+    lines = [f"| {' | '.join(header)} |", "|" + "---|" * texts + "--:|" * (len(header) - texts)]
+    print(f"\n## {heading}\n", *lines, sep="\n")
     for row in rows:
-        print(f"| {' | '.join(row)} |", flush=True)
+        lines.append(f"| {' | '.join(row)} |")
+        print(lines[-1], flush=True)
+    return heading, "\n".join(lines) + "\n"
+
+
+def write(tables: list[tuple[str, str]]) -> None:
+    """Replaces the first table under each heading, and the line about the machine."""
+    page = re.sub(r"(?m)^Measured on .*$", machine(), PAGE.read_text("utf-8"))
+    for heading, table in tables:
+        before, title, rest = page.partition(f"## {heading}\n")
+        page = before + title + re.sub(r"(?m)(^\|.*\n)+", table, rest, count=1)
+    PAGE.write_text(page, "utf-8")
 
 
 def against_peers(workload: Workload) -> Row:
@@ -136,13 +151,15 @@ def machine() -> str:
 
     packages = ["numpy", "numba", "scikit-learn", "glum", "statsmodels", "iminuit", "scipy"]
     hardware = f"{os.cpu_count()} cores ({get_host_cpu_name()}), {platform.system()} on {platform.machine()}"
-    return f"{hardware}; Python {platform.python_version()}, {', '.join(f'{p} {version(p)}' for p in packages)}."
+    return f"Measured on {hardware}; Python {platform.python_version()}, {', '.join(f'{p} {version(p)}' for p in packages)}."
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
-    chosen = parser.parse_args().workloads
+    parser.add_argument("--write", action="store_true", help="also put the tables into docs/performance.md")
+    arguments = parser.parse_args()
+    chosen = arguments.workloads
     if unknown := set(chosen) - set(WORKLOADS):
         parser.error(f"there is no workload {unknown.pop()}")
     warnings.simplefilter("ignore")
@@ -160,13 +177,19 @@ def main() -> None:
                 sizes.append(with_gaps(workload))
                 floor.extend(floors(workload))
 
-    show("Against specialised tools", ("Workload", "Fastest peer", "Its time", "thetahat", "Ratio"), races())
-    if not chosen:
-        show("The floor", ("For 1,000,000 × 50", "Time"), floor)
-        show("Cold and warm", ("First fit in a process, 200,000 rows", "Empty cache", "From the cache"), first_fits())
-        show("Start-up", ("Process", "Time"), start_up())
-        show("Memory", ("Workload", "Columns used", "Added at the peak", "Share"), sizes)
-        show("Growth", ("Workload", "Time", "With ten times the rows", "Ratio"), growth())
+    header = ("Workload", "Fastest peer", "Its time", "thetahat", "Ratio")
+    tables = [show("Against specialised tools", header, races(), texts=2)]
+    if chosen:
+        return
+    tables += [
+        show("The floor", ("For 1,000,000 × 50", "Time"), floor),
+        show("Cold and warm", ("First fit in a process, 200,000 rows", "Empty cache", "From the cache"), first_fits()),
+        show("Start-up", ("Process", "Time"), start_up()),
+        show("Memory", ("Workload", "Columns used", "Added at the peak", "Share"), sizes),
+        show("Growth", ("Workload", "Time", "With ten times the rows", "Ratio"), growth()),
+    ]
+    if arguments.write:
+        write(tables)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from typing import Any
 
 from thetahat.kernels import processor
 from thetahat.kernels.cache import cached
+from thetahat.progress import task
 
 _SOURCES = ("blocks.py", "compiler.py", "lanes.py", "primitives.py", "processor.py", "steps.py")
 _ONE_AT_A_TIME = threading.Lock()  # so that of a Dask worker's threads, one compiles and the others find it cached
@@ -26,6 +27,7 @@ def compiled(source: str) -> int:
         return processor.load(cached(f"{_toolchain()}\n{source}", lambda: _compile(source)))
 
 
+@task("Compiling, once for this model")
 def _compile(source: str) -> bytes:
     from numba import cfunc, types
 

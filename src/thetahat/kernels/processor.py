@@ -38,10 +38,17 @@ def assemble(assembly: str, function: str) -> bytes:
     passes.add_ipsccp_pass()  # sees that nothing raises, and so drops the calls into Python
     passes.add_simplify_cfg_pass()
     passes.add_global_dead_code_eliminate_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    if runtime := [f.name for f in module.functions if f.name.startswith(("numba", "NRT", "Py"))]:
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
+    passes.run(module, builder)
+    if _calls_into_python(module):  # as it does if Numba was told not to optimise
+        builder.getModulePassManager().run(module, builder)
+    if runtime := _calls_into_python(module):
         raise TypeError(f"A kernel may neither allocate nor raise, but this one calls {runtime}.")
     return bytes(machine.emit_object(module))
+
+
+def _calls_into_python(module: Any) -> list[str]:
+    return [function.name for function in module.functions if function.name.startswith(("numba", "NRT", "Py"))]
 
 
 def load(code: bytes) -> int:

@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -51,8 +51,9 @@ def share(tasks: Iterable[Task], worker: Callable[[Iterator[Task]], Iterable[obj
     others = thread_count() - 1
     helpers = []
     try:
-        for _ in range(min(others, len(queue) - 1)):
-            helpers.append(_pool(os.getpid(), others).submit(work))
+        with suppress(RuntimeError):  # once the main thread has ended, there are no others to be had
+            for _ in range(min(others, len(queue) - 1)):
+                helpers.append(_pool(os.getpid(), others).submit(work))
         work()
         for helper in helpers:
             if not helper.cancel():  # the pool may be busy with another thread's fit

@@ -31,6 +31,10 @@ class CompiledSums:
         self._kernel = kernel_for(expansion, layout, rows, constants)
         self._passes: dict[int, Pass] = {}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy builds its own programs, because they hold addresses."""
+        return CompiledSums, (self._expansion, self._layout, self._rows, self._constants)
+
     def __call__(self, point: Floats, order: int, every: int = 1) -> Sums:
         chosen = self._pass(order)
         with np.errstate(all="ignore"):

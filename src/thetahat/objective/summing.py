@@ -23,6 +23,7 @@ Summer = Callable[[Floats, int], Sums]  # (point, order of derivatives)
 _FEWEST_ROWS = 2_000
 _OPERATIONS_FOR_ANY_COMPILE = 5_000_000
 _OPERATIONS_FOR_EACH_STATEMENT = 50_000
+_LONG = 1400  # statements. Beyond, a compile takes over five seconds, and has to pay for itself at once
 
 
 def summer(expansion: Expansion, layout: Layout, rows: Rows, constants: Mapping[Node, Any], whole_size: int) -> Summer:
@@ -38,12 +39,15 @@ def should_compile(expansion: Expansion, layout: Layout, rows: Rows, constants: 
     forced = os.environ.get("THETAHAT_KERNEL")
     if forced and forced not in ("numpy", "compiled"):
         raise ThetahatError(f"THETAHAT_KERNEL is {forced!r}. Set it to numpy or compiled, or unset it.")
+    if os.environ.get("NUMBA_DISABLE_JIT", "0") != "0":
+        return False
     if forced or size < _FEWEST_ROWS:
         return forced == "compiled" and rows.size > 0
     kernel = kernel_for(expansion, layout, rows, constants)
     stored = sum(len(matrix.dense) + 4 * len(matrix.indicators) for matrix in rows.matrices.values())
     operations = size * (kernel.operations + 5 * stored + stored**2 // 16)
-    return rows.size > 0 and operations > _OPERATIONS_FOR_ANY_COMPILE + _OPERATIONS_FOR_EACH_STATEMENT * kernel.length
+    statements = kernel.length * (6 if kernel.length > _LONG else 1)
+    return rows.size > 0 and operations > _OPERATIONS_FOR_ANY_COMPILE + _OPERATIONS_FOR_EACH_STATEMENT * statements
 
 
 def _tallied(rows: Rows) -> Rows:
