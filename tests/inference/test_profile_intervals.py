@@ -247,3 +247,18 @@ def test_nothing_to_estimate():
     assert [found.low, found.value, found.high] == pytest.approx([stats.norm.ppf(0.9, 1, 2)] * 3)
     assert known.confint().empty
     assert thetahat.fit("y ~ Categorical(pi)", ["a", "a"]).to_frame().estimate.tolist() == [1]
+
+
+def test_a_distant_origin_only_shifts_the_interval():
+    y = np.random.default_rng(0).integers(0, 300, 35)
+    near, far = (thetahat.fit("y ~ Uniform(low, high)", y + origin).quantile(0.9) for origin in (0, 1e9))
+    assert [far.low - 1e9, far.high - 1e9] == pytest.approx([near.low, near.high], abs=1e-3)
+
+
+def test_a_p_value_is_not_taken_from_the_mirror_image_of_the_peak():
+    """Negating the slope swaps the floor and the top, so a top of zero fits as well as a floor of zero."""
+    model = "rootl ~ Normal(mu, sigma); mu = floor + (top - floor)/(1 + (conc/ed50)**slope)"
+    frame = thetahat.fit(model, EXAMPLES / "dose_response.csv").to_frame().set_index("parameter")
+    higher, lower = frame.loc[["floor", "top"]].sort_values("estimate", ascending=False).p_value
+    assert higher < 1e-4 < lower
+    assert set(frame.method) == {"rstar"}

@@ -247,7 +247,10 @@ class Intervals:
         low, high = modified.value_at(-root), modified.value_at(root)
         if not low < high or modified.profile.wraps:
             raise InapplicableError
-        p_value = 2 * float(ndtr(-abs(modified.at_value(target.straightened_zero)))) if tested else math.nan
+        p_value = math.nan
+        if tested:
+            with contextlib.suppress(InapplicableError, ConvergenceError):
+                p_value = 2 * float(ndtr(-abs(modified.at_value(target.straightened_zero))))
         return Interval(target.from_straightened(low), target.from_straightened(high), "rstar", p_value)
 
     def _by_profile(self, target: Target, level: float, tested: bool) -> Interval:

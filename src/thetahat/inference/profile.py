@@ -15,7 +15,8 @@ from thetahat.inference.surface import Pull, Spot, Surface
 _STEPS = 100
 _LONGEST_ON_A_LOG_SCALE = 10.0
 _SCOUTED_DROP = 0.3
-CERTAIN = 39.0  # a root whose Normal tail underflows
+_CERTAIN = 39.0  # a root whose Normal tail underflows
+_CONCLUSIVE = 4.0  # a root whose p-value, under 0.0001, will do as a bound
 
 
 @dataclass(frozen=True)
@@ -54,18 +55,24 @@ class Profile:
 
         def remaining(probe: Probe) -> tuple[float, float]:
             gap = value - probe.value
-            settled = abs(probe.root) > CERTAIN and side * gap > 0
+            settled = abs(probe.root) > _CERTAIN and side * gap > 0
             return 0 if settled else gap / min(probe.unit, self._reach(side, probe)), gap
+
+        def lowest_on_the_way() -> Probe:
+            passed = (p for p in self._probes[side] if side * (value - p.value) > 0)
+            return max(passed, key=lambda p: abs(p.root), default=self._probes[side][0])
 
         try:
             probe = self._seek(side, remaining, 1e-3)
         except ConvergenceError:
-            probe = max(self._probes[side], key=lambda p: abs(p.root) * (side * (value - p.value) > 0))
-            if abs(probe.root) < 8:
+            if side not in self._probes or abs(lowest_on_the_way().root) < _CONCLUSIVE:
                 raise
-        gap = (value - probe.value) / probe.unit if probe.unit and not probe.is_limit else math.inf
+            return lowest_on_the_way()
         if probe.is_limit and side * (value - probe.value) > 0:
             return replace(probe, root=side * math.inf)
+        if abs(lowest_on_the_way().root) > abs(probe.root) + 0.01 and self._probes[side][0] is not lowest_on_the_way():
+            return lowest_on_the_way()  # the rise beyond it is another peak, such as this one with its labels swapped
+        gap = (value - probe.value) / probe.unit if probe.unit and not probe.is_limit else math.inf
         return replace(probe, value=value, root=probe.root + gap) if abs(gap) < 1 else probe
 
     @cached_property

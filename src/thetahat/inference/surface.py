@@ -11,7 +11,7 @@ from thetahat.arrays import Floats, Mask
 from thetahat.inference.estimands import Target
 from thetahat.objective import Objective, Sums
 from thetahat.solve.edges import edges_of
-from thetahat.solve.newton import Ascent, Function, Space, maximise
+from thetahat.solve.newton import Ascent, Function, Space, maximise, restricted
 from thetahat.solve.starts import starting_points
 from thetahat.symbolic.likelihood import SOFTNESS, edge_scale
 
@@ -63,7 +63,7 @@ class Surface:
         if start.smooth and not likelihood.kinks:
             known = start if point is start.point else None
             ascent = self._climb(self.function, pull, point, known)
-            if ascent.level:
+            if _has_arrived(ascent):
                 return Spot(ascent.point, self.function(ascent.point, 2))
         if not edges_of(self.objective):
             return None
@@ -72,7 +72,7 @@ class Surface:
         for softened in self._softened:
             ascent = self._climb(softened, pull, point)
             point = ascent.point
-        return Spot(point, self.function(point, 2), smooth=False) if ascent.level else None
+        return Spot(point, self.function(point, 2), smooth=False) if _has_arrived(ascent) else None
 
     def _climb(self, function: Function, pull: Pull, start: Floats, known: Spot | None = None) -> Ascent:
         def total(point: Floats, order: int) -> Sums:
@@ -129,3 +129,10 @@ class Surface:
             if not (target.is_linear and target.coordinates[direction != 0].any()):
                 point = self.moved_in(point, direction, 1e-3)
         return point
+
+
+def _has_arrived(ascent: Ascent) -> bool:
+    """Data far from its origin makes the value rough, and a climb may stall with next to nothing left to gain."""
+    moving = ascent.step != 0
+    left = abs(ascent.step[moving] @ restricted(ascent.hessian, moving) @ ascent.step[moving])
+    return ascent.level or (ascent.outcome == "stalled" and bool(left < 1e-5))
