@@ -150,8 +150,9 @@ def machine() -> str:
     from llvmlite.binding import get_host_cpu_name
 
     packages = ["numpy", "numba", "scikit-learn", "glum", "statsmodels", "iminuit", "scipy"]
+    software = ", ".join(f"{package} {version(package)}" for package in packages)
     hardware = f"{os.cpu_count()} cores ({get_host_cpu_name()}), {platform.system()} on {platform.machine()}"
-    return f"Measured on {hardware}; Python {platform.python_version()}, {', '.join(f'{p} {version(p)}' for p in packages)}."
+    return f"Measured on {hardware}; Python {platform.python_version()}, {software}."
 
 
 def main() -> None:

@@ -56,7 +56,7 @@ class Kernel:
         listing = self._listing
         yield from (f"{listing.name(current)} = h{k}" for k, current in enumerate(self.hoisted))
         yield "weight = get(work, row)"
-        yield "live = weight > 0.0"
+        yield "live = abs(weight) > 0.0"
         yield from (f"{v.label} = get(work, row + {slot * SLOT})" for slot, v in enumerate(self.columns, 1))
         ready = {n: k + 1 for k, step in enumerate(self._steps) for n in getattr(step, "sums", [step])}
         done = stored = 0

@@ -47,15 +47,15 @@ class Pass:
         self._slopes: list[tuple[int, Integers]] = []  # where in the cells, and for which coordinates
         self._curvatures: list[tuple[Integers, Integers, Integers]] = []  # cells, and the two coordinates of each
         program.new_numbers([0.0] * len(kernel.hoisted))
-        (weights,) = program.new_slots()
+        weights = program.new_slots()
         inputs = dict(zip(kernel.columns, program.new_slots(len(kernel.columns)), strict=True))
         value, *outputs = program.new_slots(1 + len(layout.predictors) + len(pairs))
-        self._ones = program.new_slots()
+        self._ones = weights if rows.weights is None else program.new_slots()
         self._spare = program.new_slots(TILE)
 
-        ones = np.broadcast_to(1.0, 1)
-        program.load(weights, ones if rows.weights is None else rows.weights)
-        program.load(self._ones[0], ones)
+        program.load(self._ones[0], np.broadcast_to(1.0, 1))
+        if rows.weights is not None:
+            program.load(weights[0], rows.weights)
         for variable in inputs.keys() & rows.columns.keys():
             program.load(inputs[variable], rows.columns[variable])
         parts: list[list[_Part]] = []
