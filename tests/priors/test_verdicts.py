@@ -118,3 +118,18 @@ def test_a_lasso_beside_a_parameter_at_the_end_of_its_range(design):
 def test_bad_priors(prior, fixed):
     with pytest.raises(ModelError):
         thetahat.fit(f"y ~ Normal(mu, 1); mu ~ x; {prior}", {"x": [1, 2, 3], "y": [1, 3, 2]}, fixed=fixed)
+
+
+@pytest.mark.parametrize("prior", ["Normal(0, 1)", "Laplace(0, 1)"])
+def test_a_prior_that_vanishes_too_slowly_does_not_hold_sigma(design, prior):
+    x, signal, _ = design(20, 200)
+    with pytest.raises(NoMaximumError, match="too weak near 0"):
+        thetahat.fit(f"y ~ Normal(mu, sigma); mu ~ .; mu[*] ~ {prior}; sigma ~ Gamma(2, 1)", x.assign(y=signal))
+
+
+def test_a_median_is_still_a_midpoint_beside_a_ridge():
+    data = {"x": [1, -1, 2, 0.5], "y": [0, 10, 20, 30]}
+    fit = thetahat.fit("y ~ Laplace(mu, 1); mu ~ x; mu[*] ~ Normal(0, 0.1)", data)
+    # Two rows pull each way, so the slope is 0.1² (2 + 0.5 - 1 + 1), and the line may lie anywhere between them.
+    assert fit.params.tolist() == pytest.approx([(10.025 + 19.95) / 2, 0.025])
+    assert "flat" in fit.certificate.reason

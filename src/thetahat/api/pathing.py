@@ -52,14 +52,17 @@ def path(model: str, data: object, over: str | Mapping[str, Any], cv: int | None
     evidence, provenance = prepared(asked, table)
     objective = evidence.objective
     check_start(objective.layout, asked.start)
+    if cv is not None or objective.layout.unknowns.known[name] in objective.value.inputs:
+        objective.require_rows("To cross-validate, or to scan a constant of the likelihood")
     if cv is not None and cv > len(evidence.table):
         raise DataError(f"There are only {len(evidence.table):,} rows for {cv:,} folds. Use fewer folds.")
     with quiet_blas(objective.rows.size), np.errstate(all="ignore"):
         tracer = Tracer(objective, name, asked.start, asked.seed)
         values = automatic_grid(tracer.trail, tracer.origin) if values is None else values
+        changing = [prior.distribution for prior in bound.priors] + [bound.likelihood] * tracer.trail.in_likelihood
         for value in (values.min(), values.max()):
-            givens = Givens(bound, objective.rows.columns, {**asked.fixed, name: value})
-            for distribution in (bound.likelihood, *(prior.distribution for prior in bound.priors)):
+            givens = Givens(bound, objective.rows.columns if objective.in_memory else {}, {**asked.fixed, name: value})
+            for distribution in changing:
                 check_arguments(distribution, givens, evidence.table)
         with task("Path", len(values) * (1 + (cv or 0))) as advance:
             stops = tracer.stops(values.tolist(), advance)

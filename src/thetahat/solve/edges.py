@@ -152,7 +152,11 @@ def _finish(objective: Objective, peak: Peak, scales: Floats) -> Peak:
             point = _snapped(objective, point, near, active)
             near = _survey(objective, point, free, scales)
             basis = near.basis()
-        point, flat, improved = _centred(objective, point, free, scales, near.directions(basis), peak.tolerance)
+        directions = near.directions(basis)
+        if objective.prior is not None:  # a curved prior leaves a plateau only in the coordinates that it spares
+            spared = _survey(objective, point, free & objective.unrestrained, scales)
+            directions = np.hstack([spared.directions(spared.basis()), directions])
+        point, flat, improved = _centred(objective, point, free, scales, directions, peak.tolerance)
         active = [row for row in basis if near.reached[row]]
         touching = near.slopes[active].any(axis=0) | flat
         # What no edge determines is smooth, and is finished by Newton's method.

@@ -26,7 +26,7 @@ def automatic_grid(trail: Trail, origin: Floats) -> Floats:
     layout, variable = objective.layout, objective.layout.unknowns.known[name]
     terms = [t for t in terms_of(layout) if t.scales is not None and variable in t.density.expansion.value.inputs]
     refusal = ModelError(
-        f"There is no automatic grid for {name}, which does not set the width of a prior on coefficients. "
+        f"There is no automatic grid for {name}: that needs the width of a prior on coefficients that the data move. "
         f"Give the values: over={{{name!r}: [...]}} (--over {name}=...)."
     )
     if not terms or trail.in_likelihood:
@@ -38,7 +38,7 @@ def automatic_grid(trail: Trail, origin: Floats) -> Floats:
         strength, span = _against_slopes(trail, origin, scanned), 1e-2 if wide else 1e-3
     else:
         strength, span = _against_curvature(trail, origin, terms), 1e-4 if wide else 1e-6
-    first = _where(strength, 1.0)
+    first = _where(strength, 1 + 1e-8)  # so that rounding lets no coefficient go
     last = _where(strength, span)
     if first is None or last is None:
         raise refusal

@@ -35,7 +35,9 @@ def posterior_starts(
     distinct = {point.tobytes(): point for point in points}.values()
     points = [point for point in distinct if np.isfinite(objective(point, 0).value)] or points[:1]
     if thorough:
-        freer = climb(replace(objective, prior_weight=FAINT * objective.prior_weight), points[0], 40)
+        # Columns that can fit anything would take a spread to zero.
+        free = layout.free & ~(layout.bounded & (layout.size >= objective.rows.size))
+        freer = climb(replace(objective, prior_weight=FAINT * objective.prior_weight), points[0], 40, free)
         point = np.where(freer.free | ~layout.bounded, freer.point, points[0])
         points += [point] * bool(np.isfinite(objective(point, 0).value))
     return points

@@ -4,6 +4,9 @@ Each step maximises the smooth part's quadratic model less the corners' penalty,
 working set: the coordinates that are off a corner, and those that pull hardest to leave one.
 """
 
+from collections.abc import Iterator
+from contextlib import suppress
+
 import numpy as np
 
 from thetahat.arrays import Floats, Integers
@@ -11,6 +14,7 @@ from thetahat.objective import Objective, Sums
 from thetahat.objective.working_set import MODEST, likelihood_hessian
 from thetahat.solve.active_set import ActiveSet, NotConcaveError, slack
 from thetahat.solve.newton import EPS, ESCAPE, SETTLED, Ascent, Curvature, Outcome, Space
+from thetahat.solve.wide import has_collapsed
 
 PATIENCE = 4  # steps without a gain worth having, after which the value is level
 
@@ -83,7 +87,10 @@ class _Run:
                 return self.end("levelled" if slight and self.is_optimal(among) else "stalled")
             # An unbounded posterior gains in step with the logarithm of what shrinks.
             gain = self.here.value - height
-            if self.extent(self.point - self.start) > ESCAPE and gain > 0.1 * self.extent(self.point - before) > 0.01:
+            far = self.extent(self.point - self.start) > ESCAPE or has_collapsed(
+                self.objective, self.point - self.start
+            )
+            if far and gain > 0.1 * self.extent(self.point - before) > 0.01:
                 return self.end("escaped")
         return self.end("exhausted")
 
@@ -108,18 +115,29 @@ class _Run:
         return np.flatnonzero(chosen)
 
     def proposal(self, among: Integers, hessian: Floats) -> tuple[Floats, bool]:
-        """Where the model is highest, and whether it was concave. If not, curvatures count by their size."""
+        """Where the quadratic model is highest, and whether that is the true one."""
         target = self.point.copy()
         problem = self.point[among], self.here.gradient[among], self.corners.take(among)
-        try:
-            target[among] = ActiveSet(hessian, self.space.size).maximise(*problem)[0]
-        except NotConcaveError:
-            curvature = Curvature(hessian)
-            values, vectors = np.linalg.eigh(curvature.scaled)
-            root = vectors * np.sqrt(np.maximum(np.abs(values), 1e-8)) * curvature.scale[:, None]
-            target[among] = ActiveSet(-root @ root.T, self.space.size).maximise(*problem)[0]
-            return target, False
-        return target, True
+        for model in self.models(among, hessian):
+            with suppress(NotConcaveError):
+                target[among] = ActiveSet(model, self.space.size).maximise(*problem)[0]
+                break
+        return target, model is hessian
+
+    def models(self, among: Integers, hessian: Floats) -> Iterator[Floats]:
+        """The Hessian, and stand-ins for one that is not concave.
+
+        Each predictor on its own often is, and keeps the low rank that makes a wide lasso's steps sparse.
+        Failing that, curvatures count by their size.
+        """
+        yield hessian
+        if len(self.point) > MODEST:
+            owners = np.searchsorted([block.stop for block in self.objective.layout.blocks], among, side="right")
+            yield np.where(owners == owners[:, None], hessian, 0)
+        curvature = Curvature(hessian)
+        values, vectors = np.linalg.eigh(curvature.scaled)
+        root = vectors * np.sqrt(np.maximum(np.abs(values), 1e-8)) * curvature.scale[:, None]
+        yield -root @ root.T
 
     def negligible(self) -> Floats:
         unit = np.where(self.stiffest > 0, np.sqrt(self.space.size / self.stiffest), 0)

@@ -20,20 +20,28 @@ def is_wide(objective: Objective) -> bool:
     return bool(2 * unknowns < layout.size) and not objective.likelihood.kinks
 
 
+def has_collapsed(objective: Objective, travel: Floats, depth: float = 17) -> bool:
+    """Whether a spread has shrunk so far, around columns that can fit anything, that its square is lost in rounding."""
+    layout = objective.layout
+    return layout.size > objective.rows.size and bool(np.abs(travel[layout.bounded]).max(initial=0) > depth)
+
+
 def climb_by_rows(objective: Objective, start: Floats, free: Mask) -> tuple[Floats, bool]:
-    """The highest point reached, and whether the score is zero there. It gives up where a step leads downhill."""
+    """The highest point reached, and whether the score is zero there."""
     layout, size = objective.layout, objective.rows.total_weight
     point, here = start, objective(start, 1)
     for _ in range(100):
         try:
-            step = _step(objective, point, here.gradient, free)
+            step = _step(objective, point, here.gradient, free, cautious=False)
+            if not here.gradient[free] @ step[free] > -EPS * size:
+                step = _step(objective, point, here.gradient, free, cautious=True)
         except np.linalg.LinAlgError:
             break
         decrement, rounding = float(here.gradient[free] @ step[free]), 8 * EPS * (abs(here.value) + size + len(point))
         longest = np.abs(step[layout.unitless]).max(initial=0)
         if abs(decrement) <= 1e-17 * size and longest <= SETTLED:
             return point + step, True
-        if not decrement > 0:
+        if not decrement > 0 or has_collapsed(objective, point - start):
             break
         for length in min(1, 3 / max(longest, 1)) * 0.5 ** np.arange(30):
             trial = objective(point + length * step, 1)
@@ -45,8 +53,11 @@ def climb_by_rows(objective: Objective, start: Floats, free: Mask) -> tuple[Floa
     return point, False
 
 
-def _step(objective: Objective, point: Floats, gradient: Floats, free: Mask) -> Floats:
-    """Solves (ZᵀWZ + D) s = g through t = WZs, where Z maps coordinates to the rows' predictors."""
+def _step(objective: Objective, point: Floats, gradient: Floats, free: Mask, cautious: bool) -> Floats:
+    """Solves (ZᵀWZ + D) s = g through t = WZs, where Z maps coordinates to the rows' predictors.
+
+    A `cautious` step takes each curvature by its size and none across predictors, so it leads uphill.
+    """
     layout, rows, expansion, prior = objective.layout, objective.rows, objective.expansion, objective.prior
     assert prior is not None
     stiffness, count = -prior.curvatures(point), len(layout.predictors)
@@ -64,6 +75,8 @@ def _step(objective: Objective, point: Floats, gradient: Floats, free: Mask) -> 
     weights = np.zeros((count, count, rows.size))
     for (j, k), curvature in zip(expansion.pairs, objective.rowwise(expansion.hessian, point), strict=True):
         weights[j, k] = weights[k, j] = -curvature * (1 if rows.weights is None else rows.weights)
+    if cautious:
+        weights, stiffness = np.abs(weights) * np.eye(count)[:, :, None], np.abs(stiffness)
 
     # For each predictor: how t, the kept coordinates and the gradient move it.
     width = count * rows.size
