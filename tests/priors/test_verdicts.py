@@ -133,3 +133,16 @@ def test_a_median_is_still_a_midpoint_beside_a_ridge():
     # Two rows pull each way, so the slope is 0.1² (2 + 0.5 - 1 + 1), and the line may lie anywhere between them.
     assert fit.params.tolist() == pytest.approx([(10.025 + 19.95) / 2, 0.025])
     assert "flat" in fit.certificate.reason
+
+
+@pytest.mark.parametrize(("shape", "unbounded"), [(3, True), (9, False)])
+def test_the_certificate_says_if_sigmas_prior_loses_in_the_end(shape, unbounded):
+    # On the perfect fit, the posterior of five rows goes as sigma^(shape - 1 - 5).
+    data = {"x": [-2, -1, 0, 1, 2], "y": [-2, -1, 0, 1, 2]}
+    fit = thetahat.fit(f"y ~ Normal(mu, sigma); mu ~ x; mu[*] ~ Normal(0, 0.01); sigma ~ Gamma({shape}, 1)", data)
+    assert ("unbounded" in fit.certificate.reason) == unbounded
+
+
+def test_a_conjugate_gamma_prior_is_proved_concave():
+    fit = thetahat.fit("y ~ Poisson(rate); rate ~ Gamma(2, 1)", [1, 2, 3])
+    assert (fit.params["rate"], fit.certificate.status) == (pytest.approx(7 / 4), "global")

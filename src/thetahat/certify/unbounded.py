@@ -191,9 +191,21 @@ def _vanishes(term: Term, objective: Objective, end: float) -> bool:
 
 
 def corner_left_aside(objective: Objective) -> str:
-    """A sentence for the certificate of a peak beside which a perfect fit is possible."""
-    names = listing(objective.layout.coordinates[k] for k in _spreads(objective))
-    return (
-        f" The model can reproduce {quoted(objective.model.response)} exactly, so it is the prior that holds {names}; "
-        "unless that prior vanishes faster than any power, the posterior is unbounded in a corner that is left aside."
-    )
+    """For the certificate of a peak beside which a perfect fit is possible: a sentence, after a space."""
+    assert objective.prior is not None
+    spreads = _spreads(objective)
+    terms = [term for term in objective.prior.terms if term.coordinates[0] in spreads]
+    names = listing(objective.layout.coordinates[k] for k in spreads)
+    sentence = f" The model can reproduce {quoted(objective.model.response)} exactly, so only its prior holds {names}"
+    if all(_outruns_the_likelihood(term, objective) for term in terms):
+        return f"{sentence}."
+    return f"{sentence}, and not for good: the posterior is unbounded in a corner that is left aside."
+
+
+def _outruns_the_likelihood(term: Term, objective: Objective) -> bool:
+    """Whether the prior falls toward both ends faster than any power, or than the one at which a perfect fit gains."""
+    if term.scales is not None:
+        return term.density.curved
+    (heights,) = term.density(10.0 ** np.array([-40, -80, -120, 40, 80, 120]), objective.layout.constants, 0)
+    first, second = (-np.diff(heights.reshape(2, 3)) / math.log(1e40)).T
+    return bool((~np.isfinite(second) | (second > 1.1 * first) | (second > objective.rows.total_weight)).all())

@@ -52,7 +52,8 @@ class Corners:
             return np.zeros(len(point))
         # Adding 0 turns -0 into 0, so that a coordinate on a kink is on the side asked for.
         sides = point - self.kinks + 0.0 if above else -(self.kinks - point + 0.0)
-        return reduce(np.add, np.copysign(self.strengths, sides))
+        slopes: Floats = reduce(np.add, np.copysign(self.strengths, sides))
+        return slopes
 
     def margins(self, point: Floats, gradient: Floats) -> tuple[Floats, Floats]:
         """How fast the smooth function less the penalty rises on a move up, and on a move down.

@@ -86,7 +86,7 @@ def _is_log_concave(prior: Prior) -> bool:
     if any((IDENTITY, symbol) in proof.linear for proof in family.proofs for symbol in location):
         return True
     value = Dummy(positive=True) if family.support.low == 0 else Dummy(real=True)
-    return _is_concave(textbook(prior.distribution.logdensity).xreplace({y: value}), [value])
+    return _is_concave(sympy.expand_log(textbook(prior.distribution.logdensity).xreplace({y: value})), [value])
 
 
 def _terms(expression: Expr, variables: list[Symbol]) -> Iterator[Expr]:
