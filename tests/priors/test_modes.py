@@ -201,3 +201,12 @@ def test_a_wide_lasso_predicts_saves_and_summarises(design, tmp_path):
         assert each.df == np.count_nonzero(fit.params)
         assert "Lasso(alpha=0.25)" in each.summary()
     assert fit.confint().iloc[1:].isna().all(axis=None)
+
+
+@pytest.mark.parametrize("prior", ["Laplace(0, 1e4)", "Normal(0, 1e4)"])
+def test_huge_coefficients_that_cancel_have_not_run_off(prior):
+    rng = np.random.default_rng(0)
+    common, contrast = rng.standard_normal((2, 200))
+    data = {"a": common, "b": common + 1e-3 * contrast, "y": rng.poisson(np.exp(1 + contrast))}
+    fit = thetahat.fit(f"y ~ Poisson(rate); rate ~ a + b; rate[*] ~ {prior}", data)
+    assert fit.params["rate[b]"] == pytest.approx(1000, rel=0.1)

@@ -37,10 +37,10 @@ def check_bounded(objective: Objective) -> NoMaximumError | None:
     start = starting_points(bare.sample(4000), {}, np.random.default_rng(0), thorough=False)[0]
     for term, end in poles:
         _check_pole(bare, LogPrior(layout, (term,), prior.weight), end.place, end.inward, start)
-    perfect = _perfect_fit(objective, start) if spreads else None
-    for coordinate in spreads if perfect is not None else ():
+    if not spreads or (perfect := _perfect_fit(objective, start)) is None:
+        return None
+    for coordinate in spreads:
         for sign in (-1, 1):
-            assert perfect is not None
             near, far = (bare(_moved(perfect, coordinate, sign * length), 0).value for length in (8, 16))
             if far > near + 1e-3 * objective.rows.total_weight / objective.rows.size and far > -math.inf:
                 return _verdict(objective, coordinate, sign > 0)

@@ -44,7 +44,7 @@ class Peak:
 
 def space_of(objective: Objective, free: Mask | None = None) -> Space:
     layout = objective.layout
-    capped = objective.model.family.support.discrete and not objective.model.priors
+    capped = objective.model.family.support.discrete  # a prior with a pole has been refused by now
     return Space(layout.free if free is None else free, layout.unitless, objective.rows.total_weight, capped)
 
 

@@ -86,13 +86,16 @@ class _Run:
             if idle > PATIENCE or not (still or self.search(target, promise)):
                 return self.end("levelled" if slight and self.is_optimal(among) else "stalled")
             # An unbounded posterior gains in step with the logarithm of what shrinks.
-            gain = self.here.value - height
-            far = self.extent(self.point - self.start) > ESCAPE or has_collapsed(
-                self.objective, self.point - self.start
-            )
-            if far and gain > 0.1 * self.extent(self.point - before) > 0.01:
+            if self.is_far() and self.here.value - height > 0.1 * self.extent(self.point - before) > 0.01:
                 return self.end("escaped")
         return self.end("exhausted")
+
+    def is_far(self) -> bool:
+        """Collinear columns can have huge coefficients that cancel, so a formula with a prior does not count."""
+        travel = self.point - self.start
+        for block, _ in self.objective.layout.linear:
+            travel[block] *= not self.prior.covered[block].any()
+        return not self.space.capped and (self.extent(travel) > ESCAPE or has_collapsed(self.objective, travel))
 
     def extent(self, move: Floats) -> float:
         return float(np.abs(move[self.space.unitless]).max(initial=0))
