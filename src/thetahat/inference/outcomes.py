@@ -76,7 +76,7 @@ def outcomes_in_pieces(objective: Objective, point: Floats, rule: Rule) -> Itera
     if censored:  # the errors of a few limits for each row average out over many rows
         rule = rule._replace(limits=int(np.clip(20_000 / rows.total_weight, 4, rule.limits)))
     if objective.likelihood.kinks:  # the score jumps there, and the rule's error falls only with its spacing
-        rule = rule._replace(scores=np.linspace(*rule.scores[[0, -1]], 8 * len(rule.scores)))
+        rule = rule._replace(scores=np.linspace(rule.scores[0], rule.scores[-1], 8 * len(rule.scores)))
     step = max(1, 8192 // (rule.limits if censored else 1) // len(objective.layout.predictors))
     for first in range(0, objective.rows.size, step):
         yield outcomes(objective.take(slice(first, first + step)), point, rule, censoring)
