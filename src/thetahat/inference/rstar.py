@@ -27,6 +27,7 @@ from thetahat.symbolic.expansion import expansion_of
 from thetahat.symbolic.likelihood import FROM, TO
 from thetahat.symbolic.unknowns import RESPONSE
 
+_CELLS = 1 << 13
 _NEAR_ZERO = 0.03  # closer to the estimate, log(u/r)/r is rounding over rounding
 
 
@@ -76,13 +77,18 @@ class _Piece:
             self.directions = np.nan_to_num(slopes, posinf=0, neginf=0)[:, None, :]
         self.counted = self.directions.any(axis=0)
         outputs = expansion_of(graph, objective.layout.unknowns.variables).outputs(1)
-        self.function = array_function(outputs, frozenset(fixed)).given(fixed)
+        # A few outcomes at a time, so that a long formula's temporaries stay in the cache.
+        function, step = array_function(outputs, frozenset(fixed)), max(1, _CELLS // objective.rows.size)
+        bands = (slice(first, first + step) for first in range(0, len(self.counted), step))
+        self.bands = [(b, function.given({v: x[b] if np.ndim(x) == 2 else x for v, x in fixed.items()})) for b in bands]
 
     def phi(self, point: Floats) -> Floats:
         """φ in the first column, and its Jacobian in the others."""
-        objective = self.objective
-        outputs = [np.where(self.counted, output, 0) for output in self.function(objective.inputs(point))]
-        entries = np.einsum("akn,bkn->abn", self.directions, outputs)
+        objective, inputs, count = self.objective, self.objective.inputs(point), len(self.directions)
+        entries = np.zeros((count, 1 + count, objective.rows.size))
+        for band, function in self.bands:
+            outputs = [np.where(self.counted[band], output, 0) for output in function(inputs)]
+            entries += np.einsum("akn,bkn->abn", self.directions[:, band], outputs)
         return np.column_stack([vector_sum(objective, entries[:, 0]), matrix_sum(objective, entries[:, 1:])])
 
 
@@ -91,7 +97,7 @@ class Tangent:
         self.surface, objective, point = surface, surface.objective, surface.peak.point
         # The errors of a few censoring limits for each row average out over many rows.
         rule = COARSE._replace(limits=int(np.clip(1000 / surface.space.size, 1, COARSE.limits)))
-        step, censoring = max(1 << 13, 8 * len(point)), Censoring(objective.rows)
+        step, censoring = max(_CELLS, 8 * len(point)), Censoring(objective.rows)
         parts = (objective.take(slice(first, first + step)) for first in range(0, objective.rows.size, step))
         with np.errstate(all="ignore"):
             self._pieces = [_Piece(part, point, rule, censoring) for part in parts]
