@@ -150,6 +150,18 @@ def test_labels(load, cells, expected):
     assert repr(found) == repr(expected)
 
 
+def test_an_accent_stored_apart_is_the_same_label(load):
+    assert load("y,g\n1,caf\u00e9\n2,cafe\u0301\n").column("g").levels == ("caf\u00e9",)
+
+
+@pytest.mark.parametrize("slip", ["Treated", "treated.", "\uff54reated"])
+def test_a_label_spelled_two_ways_is_refused_unless_taken_as_written(load, slip):
+    table = load(f"y,g,x\n1,treated,Aa\n2,{slip},aa\n3,treated,AA\n")
+    with pytest.raises(DataError, match=r"line 3 .* another spelling of 'treated'.*C\(g\)"):
+        table.column("g")
+    assert (len(table.factor("g").levels), len(table.column("x").levels)) == (2, 3)
+
+
 def test_labels_spelled_like_the_models_names_are_not_a_header(load):
     table = load("y,g,h\nn,a,b\ny,a,b\nn,b,a\n", mentioned=("y", "g", "a", "b"))
     assert (table.names, len(table)) == (("y", "g", "h"), 3)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow.compute as pc
@@ -43,6 +44,27 @@ class Text:
 
     def column(self) -> Column:
         """Numbers if most cells are numbers, else labels."""
+        column = self._by_majority()
+        if self.from_file and isinstance(column, Factor):
+            self._refuse_respellings(column)
+        return column
+
+    def _refuse_respellings(self, factor: Factor) -> None:
+        """`Treated` beside `treated` is most likely one label typed twice. Short codes such as Aa and aa are not."""
+        spellings: dict[str, list[int]] = {}
+        for code, level in enumerate(factor.levels):
+            spellings.setdefault(" ".join(normalize("NFKC", str(level)).casefold().split()).rstrip("."), []).append(
+                code
+            )
+        for word, codes in spellings.items():
+            if len(codes) > 1 and len(word) > 2:
+                rare, *_, usual = sorted(codes, key=lambda code: np.count_nonzero(factor.codes == code))
+                other = repr(factor.levels[usual]).replace("{", "{{").replace("}", "}}")
+                self._refuse(
+                    factor.codes == rare, f"looks like another spelling of {other}. Write them alike{{or_labels}}"
+                )
+
+    def _by_majority(self) -> Column:
         if self.from_file and self._plain is not None:
             return self._plain
         if self._truths is not None:
@@ -103,6 +125,7 @@ class Text:
         labels = distinct.to_pylist()
         missing = frozenset({""})
         if self.from_file:
+            labels = [normalize("NFC", label) for label in labels]  # an accent may be stored apart from its letter
             missing = MISSING_LABELS if any("+" in label for label in labels) else MISSING_LABELS | DASHES
         return sorted_factor(codes, [None if label in missing else as_level(label) for label in labels])
 
