@@ -174,7 +174,7 @@ def _at_clusters(objective: Objective, point: Floats) -> Iterator[Floats]:
                 positions = np.array([position_near(place, bounds) for place in places])
                 density = row_likelihood(layout.unknowns, Observation()).value
                 inputs = few.inputs(point) | {RESPONSE: response}
-                parts = np.array_split(positions[:, None], 1 + len(positions) // 60)  # which keeps temporaries small
+                parts = np.array_split(positions[:, None], 1 + len(positions) // 40)  # which keeps temporaries small
                 rows = np.vstack([evaluate([density], inputs | {predictor.variable: part})[0] for part in parts])
                 heights = np.average(rows, axis=1, weights=few.rows.weights)
                 padded = np.r_[-np.inf, np.nan_to_num(heights, nan=-np.inf), -np.inf]
