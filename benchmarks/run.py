@@ -1,6 +1,7 @@
 """Prints the tables of docs/performance.md. Name workloads to time only those against their peers."""
 
 import argparse
+import ctypes
 import os
 import platform
 import re
@@ -155,6 +156,14 @@ def machine() -> str:
     return f"Measured on {hardware}; Python {platform.python_version()}, {software}."
 
 
+def keep_freed_memory() -> None:
+    """Fresh pages can be very slow in a virtual machine, which would count against the peers, as they copy the data."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, most_mappings = -1, -4
+        ctypes.CDLL(None).mallopt(trim_threshold, -1)
+        ctypes.CDLL(None).mallopt(most_mappings, 0)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
@@ -164,6 +173,7 @@ def main() -> None:
     if unknown := set(chosen) - set(WORKLOADS):
         parser.error(f"there is no workload {unknown.pop()}")
     warnings.simplefilter("ignore")
+    keep_freed_memory()
     print(machine())
     floor: list[Row] = []
     sizes: list[Row] = []
