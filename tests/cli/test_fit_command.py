@@ -81,6 +81,7 @@ def test_the_model_may_be_a_file(run, tmp_path):
         (["model.txt", BIRTHS], 2, "neither a model nor"),
         ([MODEL, "absent.csv"], 2, "absent.csv"),
         ([MODEL, BIRTHS, "--fixed", "p"], 2, "NAME=NUMBER"),
+        (["age ~ 1", BIRTHS, "--fixed", "sigma=1", "--fixed", "sigma=2"], 2, "once for each name"),
         (["age ~ Beta(a, b)", BIRTHS], 2, "line 2"),
         (["low ~ Bernoulli(p); p ~ bwt", BIRTHS], 3, "separation"),
         (["low ~ age + I(2*age)", BIRTHS], 3, "linear combination"),

@@ -66,8 +66,8 @@ def test_dates_are_only_labels(make):
 
 @pytest.mark.parametrize("make", [dict, lambda c: pd.DataFrame(c, copy=False), pl.DataFrame, pa.table])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int16])
-def test_numbers_are_read_in_place(make, dtype):
-    values = np.arange(100, dtype=dtype)
+def test_many_numbers_are_read_in_place(make, dtype):
+    values = np.ones(200_000, dtype=dtype)
     assert np.shares_memory(table(make({"x": values})).column("x"), values)
 
 

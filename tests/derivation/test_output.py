@@ -8,6 +8,7 @@ import pytest
 import sympy
 from typer.testing import CliRunner
 
+import thetahat
 from thetahat.cli import app
 from thetahat.derivation.nodes import Datum, Total
 from thetahat.derivation.writing.notation import show
@@ -80,3 +81,14 @@ def test_command(arguments, status, words):
     result = CliRunner().invoke(app, ["derive", "y ~ Poisson(theta*t)", "--columns", "t", *arguments])
     assert result.exit_code == status
     assert words in result.output
+
+
+@pytest.mark.parametrize("density", ["a*x, 0, 1", "a*exp(-a*x**2), 0, inf"])
+def test_a_density_that_integrates_to_one_only_by_chance_is_refused(density):
+    with pytest.raises(thetahat.ModelError, match="not 1"):
+        thetahat.derive(f"x ~ density({density})")
+
+
+def test_a_weighted_fit_does_not_pass_off_the_unweighted_derivation():
+    with pytest.raises(thetahat.ModelError, match="each row once"):
+        thetahat.fit("y ~ Poisson(rate)", {"y": [1, 2, 6], "w": [5, 1, 1]}, weights="w").derive()

@@ -3,27 +3,44 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
 from thetahat.api.provenance import Provenance
 from thetahat.api.request import Request
 from thetahat.certify import Certificate, Solution
 from thetahat.data import Table
+from thetahat.data.memory import COPIED_CELLS
 from thetahat.errors import DataError
 from thetahat.inference.freedom import effective_parameters
 from thetahat.language import Model
 from thetahat.objective import Objective
 
 
-@dataclass(frozen=True)
 class Evidence:
-    """The rows that a fit used."""
+    """The rows that a fit used. Large arrays are read in place, so a few rows are kept to notice a later edit."""
 
-    objective: Objective
-    table: Table
+    def __init__(self, objective: Objective, table: Table) -> None:
+        self.objective, self.table = objective, table
+        self._witness = self._glimpse()
+
+    def _glimpse(self) -> list[bytes]:
+        whole = self.objective
+        if not whole.in_memory or whole.rows.size * len(self.table.names) <= COPIED_CELLS:
+            return []
+        rows = whole.sample(32).rows
+        stored = [column for matrix in rows.matrices.values() for column in matrix.dense.values()]
+        return [
+            np.asarray(column).tobytes()
+            for column in (*rows.columns.values(), *stored, rows.weights)
+            if column is not None
+        ]
+
+    @property
+    def is_intact(self) -> bool:
+        return self._glimpse() == self._witness
 
 
 class Estimates:
@@ -39,6 +56,8 @@ class Estimates:
     def evidence(self) -> Evidence:
         if self._evidence is None:
             raise DataError("This needs the rows, which a saved fit does not keep. Use thetahat.load(path, data=...).")
+        if not self._evidence.is_intact:
+            raise DataError("The data was changed in place after it was fitted. Fit it again, or fit a copy of it.")
         return self._evidence
 
     @property

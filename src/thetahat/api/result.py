@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from thetahat.api import summarising
 from thetahat.api.predicting import Predicting
 from thetahat.errors import ModelError
+from thetahat.kernels.threads import quiet_blas
 from thetahat.present.files import PathLike, write_atomically
 from thetahat.present.summary import Summary
 
@@ -24,7 +25,8 @@ class Fit(Predicting):
 
     def summary(self) -> Summary:
         """Text in a terminal, and a table in a notebook."""
-        return Summary(summarising.contents(self))
+        with quiet_blas(0, self.solution.layout.size):
+            return Summary(summarising.contents(self))
 
     def derive(self) -> Derivation:
         """This model's estimator, worked out step by step."""
@@ -33,6 +35,8 @@ class Fit(Predicting):
         seen = self.request.scheme
         if seen.right_censored or seen.left_censored or seen.upper or any(end is not None for end in seen.truncated):
             raise ModelError("Derivations are for rows that are neither censored nor truncated.")
+        if seen.weights:
+            raise ModelError("Derivations count each row once. For the estimator without weights, use thetahat.derive.")
         if self.request.firth or self.fixed.keys() - self.model.known.keys():
             raise ModelError("Derivations are for fits with neither Firth's penalty nor a fixed coefficient.")
         return derive_model(self.model)
@@ -76,6 +80,14 @@ class Fit(Predicting):
         from thetahat.api.saving import text_of
 
         return write_atomically(path, text_of(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Graphs are shared by identity, so a copy is made from what `save` writes, with the rows if they are here."""
+        from thetahat.api.loading import restored
+        from thetahat.api.saving import text_of
+
+        table = self.evidence.table if self.has_rows and self.evidence.objective.in_memory else None
+        return restored, (text_of(self).encode(), "The pickled fit", table)
 
     def __repr__(self) -> str:
         return str(self.summary())

@@ -62,7 +62,7 @@ def assignments(option: str, items: list[str] | None) -> dict[str, float]:
     for item in items or ():
         name, _, value = item.rpartition("=")
         try:
-            values[name.strip()] = float(value if name else "")
+            values[name.strip()] = float(value if name and name.strip() not in values else "")
         except ValueError:
             raise ModelError(f"{option} takes NAME=NUMBER, once for each name, not {item!r}.") from None
     return values

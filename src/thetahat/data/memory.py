@@ -16,6 +16,7 @@ from thetahat.data.table import Stored, Table
 from thetahat.errors import DataError
 
 _RUN = 64  # columns
+COPIED_CELLS = 100_000
 
 
 class PandasTable(Table):
@@ -24,7 +25,7 @@ class PandasTable(Table):
     def __init__(self, frame: pd.DataFrame) -> None:
         self._labels = frame.columns.tolist()
         super().__init__(self._labels)
-        self._frame = frame
+        self._frame = frame.copy(deep=False)  # pandas then copies a column before the user's edit changes it
         self._runs: dict[int, Numbers | None] = {}
 
     def __len__(self) -> int:
@@ -70,6 +71,7 @@ class ArrayTable(Table):
 
     def __init__(self, names: Sequence[object], columns: Sequence[Any]) -> None:
         super().__init__(names)
+        columns = [column.copy(deep=False) if isinstance(column, pd.Series) else column for column in columns]
         self._columns = [_one_dimensional(name, column) for name, column in zip(self.names, columns, strict=True)]
         for name, column in zip(self.names, self._columns, strict=True):
             if len(column) != len(self):
@@ -87,7 +89,8 @@ class ArrayTable(Table):
     def _load(self, position: int) -> Stored:
         values = self._columns[position]
         if isinstance(values, np.ndarray):
-            return from_numpy(values)
+            # A fit keeps its rows, which a later edit must not change. Only large data is worth that risk.
+            return from_numpy(values.copy() if len(values) * len(self._columns) <= COPIED_CELLS else values)
         if isinstance(values, Factor):
             return values
         if isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):

@@ -17,7 +17,7 @@ from thetahat.derivation.rules.precision import state_first_order_bias, state_in
 from thetahat.derivation.rules.sequence import solve_in_turn, state_estimates
 from thetahat.derivation.rules.stationary import is_kinked
 from thetahat.derivation.sheet import Sheet
-from thetahat.derivation.trials import narrow_ranges
+from thetahat.derivation.trials import check_normalised, narrow_ranges
 from thetahat.derivation.writing.prose import each, m
 
 
@@ -29,6 +29,8 @@ def work_out(sheet: Sheet) -> None:
         else:
             simplex.lagrange(sheet)
         return
+    if problem.model.family.own:
+        check_normalised(problem)
     narrow_ranges(problem)
     curve = find_curve(sheet)
     row = None if problem.blocks and curve else sheet.algebra.logs_apart(problem.law.logdensity)

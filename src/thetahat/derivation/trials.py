@@ -37,8 +37,8 @@ def _sampled(problem: Problem, generator: np.random.Generator, size: int) -> Wor
     raise NoTrialError
 
 
-def _settings(problem: Problem, generator: np.random.Generator, size: int) -> Iterator[World]:
-    masses = []
+def _candidates(problem: Problem, generator: np.random.Generator, size: int) -> Iterator[tuple[World, float]]:
+    """Random worlds, each with its total probability."""
     for _ in range(_ATTEMPTS):
         values: dict[Symbol, Value] = {problem.size: float(size), problem.width: float(COLUMNS)}
         for block in problem.blocks:
@@ -46,15 +46,28 @@ def _settings(problem: Problem, generator: np.random.Generator, size: int) -> It
         for symbol in (*problem.parameters, *problem.known, *problem.sources):
             values[symbol] = _draw(problem.ranges[symbol], generator, (size, 1) if isinstance(symbol, Datum) else ())
         world = World(values, problem.glossary, size)
-        masses.append(_mass(problem, world))
-        if abs(masses[-1] - 1) < _TOLERANCE:
-            yield world
-    seen = [mass for mass in masses if mass > 0]
-    if problem.model.family.own and seen and not any(abs(mass - 1) < _TOLERANCE for mass in seen):
+        yield world, _mass(problem, world)
+
+
+def _settings(problem: Problem, generator: np.random.Generator, size: int) -> Iterator[World]:
+    return (world for world, mass in _candidates(problem, generator, size) if abs(mass - 1) < _TOLERANCE)
+
+
+def check_normalised(problem: Problem) -> None:
+    """A density without its constant still integrates to 1 somewhere, so a fair share of trials has to."""
+    right, wrong = 0, []
+    for _, mass in _candidates(problem, np.random.default_rng(0), 4):
+        if abs(mass - 1) < _TOLERANCE:
+            right += 1
+        elif mass > 0:
+            wrong.append(mass)
+        if right >= 10 and 15 * right > len(wrong):
+            return
+    if 15 * right < len(wrong):
         verb = "sums" if problem.law.support.discrete else "integrates"
         raise ModelError(
-            f"{problem.model.likelihood.text} {verb} to {np.median(seen):.4g} at a trial value of the parameters, "
-            "and to 1 at none. Check its normalising constant and the ends of its support."
+            f"{problem.model.likelihood.text} {verb} to {np.median(wrong):.4g}, not 1, at a trial value of the "
+            "parameters. Check its normalising constant, the ends of its support and the parameters' bounds."
         )
 
 

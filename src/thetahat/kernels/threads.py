@@ -87,9 +87,9 @@ def _holders(process: int) -> _Holders:
 def quiet_blas(rows: int, width: int = 0) -> Iterator[None]:
     """Holds BLAS to one thread: after each call its others spin, on the cores that a pass over the rows needs.
 
-    Few rows do not wake them, and factoring a very wide Hessian is worth waking them for.
+    Few rows and columns do not wake them, and factoring a very wide Hessian is worth waking them for.
     """
-    if rows < 5000 or width > 2000:
+    if (rows < 5000 and width < 40) or width > 2000:
         yield
         return
     holders = _holders(os.getpid())

@@ -79,6 +79,9 @@ def check_support(model: Model, table: Table, columns: dict[Node, Numbers], give
     checker = _Checker(model, table, columns)
     if support.discrete and values.dtype.kind == "f" and not _all_whole(values):
         checker.refuse(values != np.floor(values), "whole numbers only")
+    if any(bounds.kind == "angle" for bounds in model.family.parameters.values()):
+        problem = "is over two turns. Angles are in radians: multiply degrees by pi/180, or reduce them to one turn"
+        refuse_rows(table, model.response, values, (np.abs(values) > 2 * math.tau) & np.isfinite(values), problem)
     edges: dict[Edge, float] = {}
     for upper, end in ((False, support.low), (True, support.high)):
         if (limit := givens(end)) is not None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from thetahat.arrays import Floats, Mask
 from thetahat.design.cholesky import Cholesky
+from thetahat.kernels.threads import quiet_blas
 from thetahat.objective import Sums
 
 Function = Callable[[Floats, int], Sums]  # (point, order of derivatives)
@@ -91,7 +92,7 @@ def maximise(
 
     For a rough answer, a step whose Newton decrement is below `enough` is the last.
     """
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), quiet_blas(0, len(start)):
         return _Run(function, start, space).run(iterations, patience, enough)
 
 

@@ -8,6 +8,9 @@ from sympy import Expr
 from thetahat.graph import Node, call, exp, polynomial, reciprocal, where
 from thetahat.special.base import Special, apply
 
+# From the Riccati equation that the inverse Mills ratio satisfies: a(n) = (2n - 1) a(n - 1) + Σ a(k) a(n - 1 - k).
+_EXCESS_SERIES = [1, 2, 10, 74, 706, 8162, 110410, 1708394, 29752066, 576037442, 12277827850, 285764591114]
+
 
 def _scaled_tail(x: Node) -> Node:
     """Φ(-|x|) exp(x²/2)."""
@@ -82,8 +85,8 @@ class mills_excess(Special):
 
     @staticmethod
     def stable(x: Node) -> Node:
-        asymptotic = -reciprocal(x) * polynomial(reciprocal(x) ** 2, [1, -2, 10, -74, 706, -8162, 110410])
-        return where(x < -40, asymptotic, apply(inverse_mills, x) + x)
+        asymptotic = -reciprocal(x) * polynomial(-(reciprocal(x) ** 2), _EXCESS_SERIES)
+        return where(x < -16, asymptotic, apply(inverse_mills, x) + x)
 
 
 class probit(Special):

@@ -141,7 +141,15 @@ class _Writer:
         def place(term: Expr) -> tuple[bool | str, ...]:
             leading, open_ended = isinstance(term, nodes.Product | nodes.Dot), isinstance(term, nodes.Total)
             slope = str(term.as_independent(nodes.Datum)[0]).lstrip("-") if term.is_Mul and nodes.by_row(term) else ""
-            return _is_negative(term), not leading, open_ended, term.is_number == polynomial, slope * polynomial
+            constant = any(function.is_number for function in term.atoms(sympy.log))  # as in N log 2π
+            return (
+                _is_negative(term),
+                not leading,
+                open_ended,
+                term.is_number == polynomial,
+                constant,
+                slope * polynomial,
+            )
 
         first, *others = sorted(e.as_ordered_terms(), key=place)
         result = self.write(first)
