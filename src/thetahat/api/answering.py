@@ -1,6 +1,7 @@
 """Intervals for what a user asks of a fit."""
 
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
@@ -90,9 +91,17 @@ class Answers:
         found = []
         with task("Intervals", len(self.layout.names)) as advance:
             for name in self.layout.names:
-                found.append(self._interval(parameter(self.layout, name), asked))
+                found.append(self._attempt(parameter(self.layout, name), asked, name))
                 advance(1)
         return found
+
+    def _attempt(self, target: Target, asked: Asked, name: str) -> Interval:
+        """For one of several intervals, whose failure must not cost the others."""
+        try:
+            return self._interval(target, asked)
+        except ConvergenceError as error:
+            warnings.warn(f"The interval for {name} is NaN. {error}", stacklevel=4)
+            return FAILED
 
     def for_summary(self, level: Any = 0.95) -> list[Interval]:
         """With p-values. It neither fails nor takes long: an interval that would is marked so."""

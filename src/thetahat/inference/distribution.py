@@ -64,7 +64,8 @@ class RowDistribution:
             if self.law.family.support.discrete:
                 values = self._whole_quantile(odds, low, high)
             elif self.shared and len(odds) > 2 * _GRID:
-                grid = np.linspace(*np.nan_to_num([odds.min(), odds.max()], posinf=40, neginf=-40), _GRID)
+                finite = np.nan_to_num(odds, posinf=40, neginf=-40)
+                grid = np.linspace(finite.min(), finite.max(), _GRID)
                 values = self._solve(odds, low, high, np.interp(odds, grid, self.at_log_odds(grid)))
             else:
                 values = self._solve(odds, low, high, _halfway(low, high))
@@ -137,4 +138,4 @@ def _halfway(low: Floats, high: Floats) -> Floats:
     """Halfway in the order of floating-point numbers, so that 64 halvings find any value in any units."""
     ranks = [np.where(x < 0, -1, 1) * np.abs(x).view(np.int64) for x in (low, high)]
     middle = ranks[0] // 2 + ranks[1] // 2 + (ranks[0] & ranks[1] & 1)
-    return np.copysign(np.abs(middle).view(np.float64), middle)  # type: ignore[no-any-return]
+    return np.copysign(np.abs(middle).view(np.float64), middle)

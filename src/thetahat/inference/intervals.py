@@ -19,6 +19,7 @@ from thetahat.inference.irregular import calibration, on_support, without_extrem
 from thetahat.inference.jeffreys import Penalised
 from thetahat.inference.profile import Profile
 from thetahat.inference.rstar import InapplicableError, ModifiedRoot, Tangent, cells_needed
+from thetahat.inference.steps import Stairs
 from thetahat.inference.surface import Spot, Surface
 from thetahat.inference.wald import Quadratic
 from thetahat.objective import Objective, Rows
@@ -257,12 +258,18 @@ class Intervals:
         profile = Profile(self.surface, target.straightened)
         reference = calibration(self.solution, profile, self.nobs)
         root = reference.root(level)
-        low, high = (target.from_straightened(profile.value_at(end)) for end in (-root, root))
+        stairs = Stairs(self.surface, target) if (target.coordinates & self.surface.stepped).any() else None
+        if stairs is not None:
+            low, high = stairs.interval(root)
+        else:
+            low, high = (target.from_straightened(profile.value_at(end)) for end in (-root, root))
         if profile.wraps:
             low, high = -math.inf, math.inf
         penalised = self.firth or self.solution.layout.unknowns.model.priors
         interval = Interval(low, high, "penalised profile" if penalised else "profile")
         if tested:
             with contextlib.suppress(ConvergenceError):
-                return interval._replace(p_value=reference.p_value(profile.at_value(target.straightened_zero).root))
+                zero = target.straightened_zero
+                root = math.sqrt(2 * stairs.drop(zero)) if stairs else profile.at_value(zero).root
+                return interval._replace(p_value=reference.p_value(root))
         return interval

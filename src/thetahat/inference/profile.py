@@ -86,8 +86,15 @@ class Profile:
             sample = surface.objective.sample(2000)
             squares = (np.nan_to_num(sample.scores(surface.peak.point)[:, touching]) ** 2).mean(axis=0)
             each = slopes[touching][squares > 0] / np.sqrt(squares[squares > 0] * surface.space.size)
-            spread = float(np.hypot.reduce(each, initial=spread)) or float(np.abs(slopes).max()) * 1e-3
+            widths = [slopes[k] * self._plateau(k) for k in np.flatnonzero(touching & surface.flat)]
+            spread = float(np.hypot.reduce(np.r_[each, widths], initial=spread)) or float(np.abs(slopes).max()) * 1e-3
         return spread
+
+    def _plateau(self, coordinate: int) -> float:
+        """How far a flat top reaches."""
+        point = self.surface.peak.point
+        lengths = (self.surface.to_next_edge(point, side * np.eye(1, len(point), coordinate)[0]) for side in (-1, 1))
+        return max((length for length in lengths if length < math.inf), default=0.0)
 
     @cached_property
     def _scouts(self) -> list[tuple[Floats, float, float]]:
@@ -113,7 +120,7 @@ class Profile:
             start = Spot(point, self.surface.function(point, 2), peak.smooth)
             if probe := self._probe(side, start, Pull(self.target, value, 0, unit / 8)):
                 return probe
-            raise _failure()
+            raise failure()
         stuck = not self.spread > 0 or math.isinf(self.estimate)
         return Probe(peak, self.estimate, 0, 0, self.spread, is_limit=stuck)
 
@@ -173,12 +180,20 @@ class Profile:
                             min(abs(outer.value - near) / 2, self._reach(side, start)), side if inner else -side
                         )
                 if (probe := self._step(side, start, step)) is None:
-                    raise _failure()
+                    raise failure()
                 probes.append(probe)
                 gains.append(side * (probe.root - start.root) if outer is None else math.inf)
                 if len(gains) > 1 and _has_levelled(gains[-2], gains[-1], min(abs(shortfall), 1)):
-                    return self._limit(side, start, probe, blocked=side * (probe.value - start.value) < 0.1 * abs(step))
-        raise _failure()
+                    blocked = side * (probe.value - start.value) < 0.1 * abs(step)
+                    if blocked or not self._faces_an_edge(start, probe):
+                        return self._limit(side, start, probe, blocked)
+        raise failure()
+
+    def _faces_an_edge(self, before: Probe, probe: Probe) -> bool:
+        """A plateau that ends further on has not levelled off."""
+        surface, point = self.surface, probe.spot.point
+        onward = (point - before.spot.point) * (surface.flat & self.target.coordinates)
+        return bool(onward.any()) and surface.to_next_edge(point, onward) < math.inf
 
     def _limit(self, side: int, before: Probe, probe: Probe, blocked: bool) -> Probe:
         if not (blocked or self.target.is_linear):
@@ -193,5 +208,5 @@ def _has_levelled(before: float, last: float, shortfall: float) -> bool:
     return max(abs(before), abs(last)) < 1e-3 * shortfall and last <= max(before, 1e-7)
 
 
-def _failure() -> ConvergenceError:
+def failure() -> ConvergenceError:
     return ConvergenceError('The profile likelihood could not be followed. Try method="bootstrap".')

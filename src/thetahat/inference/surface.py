@@ -1,5 +1,6 @@
 """A log-likelihood around its peak, and its maxima when a pull on some target is added."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,13 +11,14 @@ import numpy as np
 from thetahat.arrays import Floats, Mask
 from thetahat.inference.estimands import Target
 from thetahat.objective import Objective, Sums
-from thetahat.solve.edges import edges_of
+from thetahat.solve.edges import edge_slopes, edges_of
 from thetahat.solve.newton import Ascent, Function, Space, maximise, restricted
 from thetahat.solve.starts import starting_points
 from thetahat.symbolic.likelihood import SOFTNESS, edge_scale
 
 DORMANT = 1e-6  # a curvature this small says that a bounded coordinate is as good as at its end
 _SOFTNESSES = (3e-2, 1e-3, 3e-5, 1e-6, 3e-8)
+_STIFF_BARRIER = 0.5
 
 
 class Pull(NamedTuple):
@@ -57,10 +59,44 @@ class Surface:
     at_end: Mask
     root: Floats  # of the regular coordinates' covariance
 
+    @cached_property
+    def _is_kinked(self) -> bool:
+        return bool((self.objective.layout.coordinates_under(self.objective.likelihood.kinks) & self.space.free).any())
+
+    @cached_property
+    def touching(self) -> Mask:
+        """The coordinates that a kink or a wall determines."""
+        return self.space.free & ~self.regular & ~self.at_end & bool(edges_of(self.objective))
+
+    @cached_property
+    def flat(self) -> Mask:
+        """Those of them in which no row has a slope, so that the likelihood changes only at edges."""
+        if not self.touching.any():
+            return self.touching
+        return self.touching & ~np.nan_to_num(self.objective.sample(2000).scores(self.peak.point)).any(axis=0)
+
+    @cached_property
+    def stepped(self) -> Mask:
+        """The flat coordinates whose edges are all jumps, and not walls."""
+        if not self.flat.any():
+            return self.flat
+        few = self.objective.sample(2000)
+        of_walls = edge_slopes(few, self.peak.point)[len(few.likelihood.kinks) * few.rows.size :]
+        return self.flat & ~np.nan_to_num(of_walls).any(axis=0)
+
+    def to_next_edge(self, point: Floats, direction: Floats) -> float:
+        """In multiples of the direction, to first order."""
+        nearest = np.inf
+        with np.errstate(all="ignore"):
+            for piece in self.objective.pieces():
+                lengths = -np.ravel(piece.rowwise(edges_of(piece), point)) / (edge_slopes(piece, point) @ direction)
+                nearest = lengths[lengths > 0].min(initial=nearest)
+        return float(nearest)
+
     def pulled(self, start: Spot, pull: Pull) -> Spot | None:
         """None if the climb fails."""
         point, likelihood = self._awake(start, pull.target), self.objective.likelihood
-        if start.smooth and not likelihood.kinks:
+        if start.smooth and not self._is_kinked:
             known = start if point is start.point else None
             ascent = self._climb(self.function, pull, point, known)
             if _has_arrived(ascent):
@@ -68,18 +104,32 @@ class Surface:
         if not edges_of(self.objective):
             return None
         if likelihood.walls:
-            point = self._off_the_walls(point)
+            point = self._along_the_walls(self._off_the_walls(point), pull)
         for softened in self._softened:
             ascent = self._climb(softened, pull, point)
             point = ascent.point
         return Spot(point, self.function(point, 2), smooth=False) if _has_arrived(ascent) else None
 
-    def _climb(self, function: Function, pull: Pull, start: Floats, known: Spot | None = None) -> Ascent:
+    def _along_the_walls(self, start: Floats, pull: Pull) -> Floats:
+        """A hard pull drags a climb into a curved wall, where it crawls. Then the pull is tightened by degrees."""
+        barrier = self._softened[0]
+        if (ascent := self._climb(barrier, pull, start, iterations=25)).outcome != "exhausted":
+            return ascent.point
+        barrier = replace(barrier, settings={**barrier.settings, SOFTNESS: _STIFF_BARRIER})
+        point, width = start, abs(pull.target.value(start) - pull.goal)
+        while math.inf > width > pull.width:
+            point = self._climb(barrier, pull._replace(width=width), point, iterations=25).point
+            width /= 3
+        return point
+
+    def _climb(
+        self, function: Function, pull: Pull, start: Floats, known: Spot | None = None, iterations: int = 150
+    ) -> Ascent:
         def total(point: Floats, order: int) -> Sums:
             sums = known.sums if known is not None and point is start and order == 2 else function(point, order)
             return sums.plus(pull(point, order))
 
-        return maximise(total, start, self.space, iterations=150)
+        return maximise(total, start, self.space, iterations)
 
     @cached_property
     def _softened(self) -> list[Objective]:
@@ -91,17 +141,21 @@ class Surface:
         return [replace(objective, value=value, settings={SOFTNESS: s, **scales}) for s in _SOFTNESSES]
 
     @cached_property
-    def _inside(self) -> Floats:
+    def inside(self) -> Floats:
+        """A start that is clear of every wall and end."""
         fresh = starting_points(self.objective, {}, np.random.default_rng(0), thorough=False)[0]
         return np.where(self.space.free, fresh, self.peak.point)
 
     def _off_the_walls(self, point: Floats) -> Floats:
         """A barrier cannot push a point that is on its wall."""
-        nudged = (point + share * (self._inside - point) for share in (0.003, 0.03, 0.3, 1))
+        nudged = (point + share * (self.inside - point) for share in (0.003, 0.03, 0.3, 1))
         return next((moved for moved in nudged if np.isfinite(self.function(moved, 0).value)), point)
 
     def dormant(self, spot: Spot) -> Mask:
-        return self.objective.layout.bounded & self.space.free & ~(np.abs(spot.sums.hessian.diagonal()) > DORMANT)
+        """The bounded coordinates that are as good as at an end. One that an edge holds has no curvature anywhere."""
+        held = self.touching & (np.abs(spot.point - self.peak.point) < 10)
+        curved = np.abs(spot.sums.hessian.diagonal()) > DORMANT
+        return self.objective.layout.bounded & self.space.free & ~curved & ~held
 
     def ways_in(self, spot: Spot) -> Iterator[Floats]:
         """Directions that lead from the ends of ranges, where the slope has vanished, to their insides."""
