@@ -5,6 +5,7 @@ sees only a skeleton, in which each atom of ours is a made-up name.
 """
 
 import math
+import re
 from collections.abc import Collection
 from itertools import chain, groupby
 from typing import Any
@@ -164,17 +165,21 @@ def _literal(tree: Tree) -> Any:
     return int(value) if value.is_integer() else value
 
 
-def read_formula(tree: Tree, link: Link, header: Header, taken: Collection[str]) -> Formula:
-    """`taken` are the columns that `.` leaves out."""
+def _terms(skeleton: str) -> list[list[str]]:
+    """A plain sum needs no algebra, and importing formulaic would be a tenth of a small job's time."""
+    if re.fullmatch(r"1(?:[ +()]+a\d+)*[ )]*", skeleton):
+        return [[name] for name in dict.fromkeys(re.findall(r"\w+", skeleton))]
     import formulaic
 
+    return [[factor.expr for factor in term.factors] for term in formulaic.SimpleFormula.from_spec(skeleton)]
+
+
+def read_formula(tree: Tree, link: Link, header: Header, taken: Collection[str]) -> Formula:
+    """`taken` are the columns that `.` leaves out."""
     reader = _FormulaReader(header, taken)
     skeleton, count = reader.sum(tree, outermost=True)
     if count > limits.TERMS:
         raise tree.place.error(f"This multiplies out to over {limits.TERMS:,} terms, the limit. Use fewer of them.")
     atoms = dict(reader.atoms.values())
-    terms = tuple(
-        tuple(atoms[factor.expr] for factor in term.factors if factor.expr != "1")
-        for term in formulaic.SimpleFormula.from_spec(skeleton)
-    )
+    terms = tuple(tuple(atoms[name] for name in term if name != "1") for term in _terms(skeleton))
     return Formula(" ".join(tree.place.text.split()), link, terms, tuple(reader.offsets), tuple(reader.nesting))
