@@ -174,9 +174,9 @@ def _at_clusters(objective: Objective, point: Floats) -> Iterator[Floats]:
                 positions = np.array([position_near(place, bounds) for place in places])
                 density = row_likelihood(layout.unknowns, Observation()).value
                 inputs = few.inputs(point) | {RESPONSE: response}
-                parts = np.array_split(positions[:, None], 1 + len(positions) // 40)  # which keeps temporaries small
-                rows = np.vstack([evaluate([density], inputs | {predictor.variable: part})[0] for part in parts])
-                heights = np.average(rows, axis=1, weights=few.rows.weights)
+                parts = np.array_split(positions[:, None], 1 + len(positions) // 50)  # which keeps temporaries small
+                tables = (evaluate([density], inputs | {predictor.variable: part})[0] for part in parts)
+                heights = np.concatenate([np.average(table, axis=1, weights=few.rows.weights) for table in tables])
                 padded = np.r_[-np.inf, np.nan_to_num(heights, nan=-np.inf), -np.inf]
                 tops = np.flatnonzero((heights > padded[:-2]) & (heights >= padded[2:]))
                 for top in tops[np.argsort(-heights[tops])][: 6 * (len(tops) > 1)]:
