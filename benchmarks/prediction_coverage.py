@@ -25,7 +25,8 @@ def misses(family: str, size: int, samples: int) -> np.ndarray:
     found = []
     for _ in range(samples):
         fit = thetahat.fit("y ~ x", {"x": x, "y": MODELS[family](x).rvs(random_state=rng)}, family=family)
-        mean, new = (fit.predict({"x": X}, interval=kind).iloc[0] for kind in ("confidence", "prediction"))
+        mean = fit.predict({"x": X}, interval="confidence", method="delta").iloc[0]
+        new = fit.predict({"x": X}, interval="prediction").iloc[0]
         below = truth.cdf(np.nextafter(new.low, -np.inf))
         found.append([truth.mean() < mean.low, truth.mean() > mean.high, below, truth.sf(new.high)])
     return np.mean(found, axis=0)

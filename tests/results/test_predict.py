@@ -41,7 +41,7 @@ def test_a_glm_takes_its_interval_on_the_scale_of_the_link(rows):
     peer = smf.glm("hits ~ x + g", rows, family=sm.families.Poisson(), exposure=rows.trials).fit(tol=1e-13)
     expected = peer.get_prediction(NEW, exposure=NEW.trials).summary_frame().drop(columns="mean_se")
     fit = thetahat.fit("hits ~ x + g + offset(log(trials))", rows, family="Poisson")
-    assert_allclose(fit.predict(NEW, interval="confidence"), expected, rtol=1e-6)
+    assert_allclose(fit.predict(NEW, interval="confidence", method="delta"), expected, rtol=1e-6)
 
 
 def test_a_solved_quantile_has_the_delta_interval_of_its_logarithm(rows):
@@ -54,7 +54,37 @@ def test_a_solved_quantile_has_the_delta_interval_of_its_logarithm(rows):
     slopes = np.array([log_quantile(estimates + h) - log_quantile(estimates - h) for h in 1e-6 * np.eye(2)]) / 2e-6
     reach = stats.norm.ppf(0.975) * np.sqrt(slopes @ fit.covariance().to_numpy() @ slopes)
     expected = np.exp(log_quantile(estimates) + np.array([0, -reach, reach]))
-    assert_allclose(fit.predict({}, 0.1, interval="confidence").iloc[0], expected, rtol=1e-6)
+    assert_allclose(fit.predict({}, 0.1, interval="confidence", method="delta").iloc[0], expected, rtol=1e-6)
+
+
+def test_a_confidence_interval_follows_the_likelihood_to_a_bound(example):
+    dist = example("cars").dist
+    found = thetahat.fit("dist ~ Normal(mu, sigma); mu in (0, 43.5)", dist).predict({}, interval="confidence")
+    assert found.low[0] == pytest.approx(stats.t.interval(0.95, 49, dist.mean(), dist.sem())[0], abs=0.25)
+    assert found.high[0] == 43.5
+    none = thetahat.fit("y ~ Bernoulli(p)", [0] * 9).predict({}, interval="confidence")
+    assert_allclose(none.iloc[0], [0, 0, 1 - 0.05 ** (1 / 9)], atol=1e-6)
+
+
+def test_a_skewed_likelihood_gives_nearly_the_exact_interval():
+    y = np.array([0.3, 1.1, 2.0, 4.5, 7.7])
+    found = thetahat.fit("y ~ Exponential(rate)", y).predict({}, ["mean", 0.99], interval="confidence")
+    mean = 2 * y.sum() / stats.chi2.ppf([0.975, 0.025], 10)
+    assert_allclose(found[["mean_low", "mean_high"]].iloc[0], mean, rtol=2e-3)
+    assert_allclose(found[["q0.99_low", "q0.99_high"]].iloc[0], mean * np.log(100), rtol=2e-3)
+    assert found.attrs["method"] == {"mean": "rstar", "q0.99": "rstar"}
+
+
+def test_only_distinct_rows_count_against_the_limit(rows):
+    fit = thetahat.fit("life ~ x", rows, family="Gamma")
+    repeated = fit.predict({"x": [2.0, np.nan, 1.0] * 500}, interval="confidence")
+    assert repeated.attrs["method"] == {"mean": "rstar"}
+    median = fit.predict({"x": [2.0, 1.0, 2.0]}, "median", interval="confidence")
+    for k, x in enumerate([2.0, 1.0, 2.0]):
+        alone = fit.quantile(0.5, at={"x": x})
+        assert_allclose(median.iloc[k], [alone.value, alone.low, alone.high], rtol=1e-6)
+    assert repeated.iloc[1].isna().all()
+    assert fit.predict({"x": np.linspace(0, 3, 101)}, interval="confidence").attrs["method"] == {"mean": "delta"}
 
 
 def test_class_probabilities_match_statsmodels(rows, fitted):
@@ -105,7 +135,7 @@ def test_a_prediction_interval_widens_with_the_error_of_the_estimates():
 
 def test_an_interval_that_cannot_be_had_is_nan_and_says_why():
     with pytest.warns(UserWarning, match="no standard error for p"):
-        found = thetahat.fit("y ~ Bernoulli(p)", [0] * 9).predict({}, interval="confidence")
+        found = thetahat.fit("y ~ Bernoulli(p)", [0] * 9).predict({}, interval="confidence", method="delta")
     assert_allclose(found.iloc[0], [0, np.nan, np.nan])
 
 

@@ -28,10 +28,15 @@ def test_a_loaded_fit_is_the_original_to_the_last_bit(any_fit, rows, tmp_path):
     assert loaded.params.equals(any_fit.params)
     assert loaded.se.equals(any_fit.se)
     assert (loaded.aic, loaded.nobs, loaded.certificate) == (any_fit.aic, any_fit.nobs, any_fit.certificate)
-    for interval in ["confidence"] + ["prediction"] * (any_fit.model.response != "label"):
-        assert loaded.predict(new, interval=interval).equals(any_fit.predict(new, interval=interval))
+    assert loaded.predict(new, interval="confidence").equals(
+        any_fit.predict(new, interval="confidence", method="delta")
+    )
+    if any_fit.model.response != "label":
+        assert loaded.predict(new, interval="prediction").equals(any_fit.predict(new, interval="prediction"))
+    with_rows = thetahat.load(path, rows)
+    assert with_rows.predict(new[:1], interval="confidence").equals(any_fit.predict(new[:1], interval="confidence"))
     assert loaded.save(tmp_path / "again.json").read_bytes() == path.read_bytes()
-    assert thetahat.load(path, rows).residuals().equals(any_fit.residuals())
+    assert with_rows.residuals().equals(any_fit.residuals())
     assert any_fit.model.statements[0][:40] in loaded.summary()
 
 

@@ -68,7 +68,7 @@ class Answers:
             raise ModelError(f"A level of {level:g} needs at least {2 / (1 - level) - 1:,.0f} replicates.")
         return Asked(level, method, replicates, check_whole("seed", seed, 0))
 
-    def _interval(self, target: Target, asked: Asked, tested: bool = False) -> Interval:
+    def interval(self, target: Target, asked: Asked, tested: bool = False) -> Interval:
         if asked.method == "bootstrap" and (interval := self._by_bootstrap(target, asked)):
             return interval
         return self.intervals.interval(target, asked.level, asked.method, tested)
@@ -91,14 +91,14 @@ class Answers:
         found = []
         with task("Intervals", len(self.layout.names)) as advance:
             for name in self.layout.names:
-                found.append(self._attempt(parameter(self.layout, name), asked, name))
+                found.append(self.attempt(name, self.interval, parameter(self.layout, name), asked))
                 advance(1)
         return found
 
-    def _attempt(self, target: Target, asked: Asked, name: str) -> Interval:
+    def attempt(self, name: str, find: Callable[..., Interval], *arguments: Any) -> Interval:
         """For one of several intervals, whose failure must not cost the others."""
         try:
-            return self._interval(target, asked)
+            return find(*arguments)
         except ConvergenceError as error:
             warnings.warn(f"The interval for {name} is NaN. {error}", stacklevel=4)
             return FAILED
@@ -121,7 +121,7 @@ class Answers:
             for name in self.layout.names:
                 try:
                     target = parameter(self.layout, name)
-                    found.append(DEFERRED if name in deferred else self._interval(target, asked, self._tested(name)))
+                    found.append(DEFERRED if name in deferred else self.interval(target, asked, self._tested(name)))
                 except ConvergenceError:
                     found.append(FAILED)
                 advance(1)
@@ -143,7 +143,7 @@ class Answers:
         if math.isnan(value):
             raise ModelError("This has no value at the estimates. Check its logarithms, roots and divisions.")
         with task("Interval"):
-            low, high, method, _ = self._interval(target, asked)
+            low, high, method, _ = self.interval(target, asked)
         return Estimate(value, self.intervals.error(target), float(low), float(high), method, asked.level)
 
     def of_expression(self, text: str, at: At, asked: Asked) -> Estimate:
@@ -157,9 +157,9 @@ class Answers:
         forms, data = case(layout, frozenset().union(*(graph.inputs for graph in law.arguments.values())), at)
         if not law.family.support.discrete:
             return self._estimate(quantile(layout, q, forms, data), asked)
-        return self._count_quantile(q, forms, data, asked)
+        return self.count_quantile(q, forms, data, asked)
 
-    def _count_quantile(self, q: float, forms: dict[Node, Form], data: dict[Node, float], asked: Asked) -> Estimate:
+    def count_quantile(self, q: float, forms: dict[Node, Form], data: dict[Node, float], asked: Asked) -> Estimate:
         """A count is in the interval unless the chance of staying under it is clearly above q, or clearly below."""
         layout, law, point = self.layout, self.layout.unknowns.law, self.fit.solution.point
         inputs = layout.constants | data | {variable: row @ point + shift for variable, (row, shift) in forms.items()}
@@ -168,7 +168,7 @@ class Answers:
         @cache
         def log_odds(count: float) -> Interval:
             if first <= count < last:
-                return self._interval(log_odds_up_to(layout, count, forms, data), asked)
+                return self.interval(log_odds_up_to(layout, count, forms, data), asked)
             certain = math.inf if count >= last else -math.inf
             return Interval(certain, certain, "profile")
 

@@ -37,6 +37,7 @@ class Predicting(Inferring):
         *,
         interval: Literal["confidence", "prediction"] | None = None,
         level: float = 0.95,
+        method: Literal["likelihood", "delta"] | None = None,
     ) -> pd.DataFrame:
         """One row for each row of `new`, under its index. A row with a missing covariate is NaN.
 
@@ -48,6 +49,9 @@ class Predicting(Inferring):
             interval: "confidence" for what is predicted, or "prediction" for a new response. The ends are the
                 columns `low` and `high`; confidence intervals of several things are `mean_low` and so on.
             level: The interval's coverage.
+            method: For a confidence interval: "likelihood", the rule of `estimate` and `quantile`, or the quicker and
+                rougher "delta". By default the first, if the fit has its rows and that takes seconds at most.
+                `.attrs["method"]` names what each prediction got.
 
         Predictions describe the response before any censoring or truncation.
         """
@@ -56,6 +60,10 @@ class Predicting(Inferring):
         check_probability("level", level, 0.95)
         if interval is not None:
             check_choice("interval", interval, ("confidence", "prediction"))
+        if method is not None:
+            check_choice("method", method, ("likelihood", "delta"))
+            if interval != "confidence":
+                raise ModelError('`method` goes with interval="confidence".')
         layout, law = self.solution.layout, self.solution.layout.unknowns.law
         if interval == "prediction" and has_levels(law.family):
             raise ModelError('Levels have no order, and so no prediction interval. Use interval="confidence".')
@@ -69,13 +77,16 @@ class Predicting(Inferring):
         cases = self._cases(new, frozenset().union(*(target.inputs for target in (*chosen, *classes, *response))))
 
         columns: dict[str, Any] = {}
-        for target in chosen:
+        methods: dict[str, str] = {}
+        values = [self._values(cases, target) for target in chosen]
+        limits = self._confidence(cases, chosen, level, method) if interval == "confidence" else []
+        for k, target in enumerate(chosen):
             clashes = not target.of_response and any(t.name == target.name and t.of_response for t in chosen)
             name = f"{target.name} (parameter)" if clashes else target.name
-            columns[name] = self._values(cases, target)
-            if interval == "confidence":
+            columns[name] = values[k]
+            if limits:
                 prefix = f"{name}_" * (len(chosen) > 1)
-                columns[f"{prefix}low"], columns[f"{prefix}high"] = self._limits(cases, target, level, False)
+                columns[f"{prefix}low"], columns[f"{prefix}high"], methods[name] = limits[k]
         if classes:
             chances = np.array([self._values(cases, target) for target in classes])
             codes = np.where(np.isnan(chances[0]), -1, chances.argmax(axis=0))
@@ -83,7 +94,10 @@ class Predicting(Inferring):
         for target in response:
             self._values(cases, target, only_check=True)
             columns["low"], columns["high"] = self._limits(cases, target, level, True)
-        return pd.DataFrame(columns, cases.index)
+        frame = pd.DataFrame(columns, cases.index)
+        if methods:
+            frame.attrs["method"] = methods
+        return frame
 
     def simulate(self, new: object = None, *, draws: int | None = None, seed: int | None = None) -> Any:
         """Random responses at the estimates, within the truncation limits and not censored.
@@ -173,6 +187,33 @@ class Predicting(Inferring):
             )
         return cases.spread(values)
 
+    def _confidence(
+        self, cases: Cases, chosen: list[Target], level: float, method: str | None
+    ) -> list[tuple[Floats, Floats, str]]:
+        """For each target, the two ends and the method."""
+        from thetahat.api.confidence import Confidence, is_modest
+
+        each = [Confidence(self.answers, cases.rows, target) for target in chosen]
+        exact = [one.exact_method if cases.rows.size else None for one in each]
+        wanted = [one for one, name in zip(each, exact, strict=True) if name is None and cases.rows.size]
+        if method is None:
+            follow = self.has_rows and self.evidence.objective.in_memory and self._has_profiles and is_modest(wanted)
+        else:
+            follow = method == "likelihood" and self._has_profiles
+        found = []
+        for one, name in zip(each, exact, strict=True):
+            if follow and one in wanted:
+                (low, high), used = one.limits(level)
+                found.append((cases.spread(low), cases.spread(high), used))
+            else:
+                found.append((*self._limits(cases, one.target, level, False), name or "delta"))
+        return found
+
+    @property
+    def _has_profiles(self) -> bool:
+        """Neither a perfect fit nor a lasso has."""
+        return self.evidence.objective.corners is None and bool(np.isfinite(self.loglik))
+
     def _limits(self, cases: Cases, target: Target, level: float, predictive: bool) -> tuple[Floats, Floats]:
         limits = np.full((2, cases.rows.size), np.nan)
         for piece, forecast in self._forecasts(cases, True):
@@ -180,7 +221,7 @@ class Predicting(Inferring):
                 warnings.warn(
                     f"The interval is NaN, since there is no standard error for {listing(self.solution.no_error)}. "
                     "Fit.quantile and Fit.estimate work from the likelihood itself.",
-                    stacklevel=3,
+                    stacklevel=3 if predictive else 4,
                 )
                 break
             limits[:, piece] = forecast.prediction(level) if predictive else forecast.confidence(target, level)

@@ -17,7 +17,7 @@ from thetahat.inference.estimands import Form, Target, estimate_graph, parameter
 from thetahat.language.expressions import Named
 from thetahat.language.spelling import listing, quoted, suggestion
 from thetahat.language.syntax import parse_expression
-from thetahat.objective import Layout
+from thetahat.objective import Layout, Rows
 from thetahat.symbolic.convert import to_graph
 
 At = Mapping[str, Any] | None
@@ -108,6 +108,12 @@ def case(layout: Layout, needed: Collection[Node], at: At) -> tuple[dict[Node, F
     rows = new_cases(layout, as_table(columns or [math.nan], response=model.response), needed, {}).rows
     if not rows.size:
         raise DataError("`at` has a missing value.")
+    return inputs_of_row(layout, rows)
+
+
+def inputs_of_row(layout: Layout, rows: Rows) -> tuple[dict[Node, Form], dict[Node, float]]:
+    """The predictors and the data of the first row."""
+    forms = plain_forms(layout)
     for block, predictor in layout.linear:
         if (matrix := rows.matrices.get(predictor.parameter.name)) is not None:
             row = np.zeros(layout.size)

@@ -93,7 +93,7 @@ class Intervals:
             if self.pivots is not None and (ends := self.pivots.interval(target, error, level)):
                 p_value = self.pivots.p_value(value, error) if tested else math.nan
                 return Interval(*ends, str(self.pivots.method(target)), p_value)
-            if self._wald_suffices(target):
+            if self.wald_suffices(target):
                 method = "wald"
         if method == "wald" or self.has_corners:
             if not error >= 0:
@@ -111,7 +111,10 @@ class Intervals:
 
     def is_prompt(self) -> bool:
         """Whether the default intervals of all the estimates take seconds at most."""
-        return self.objective is None or self._profile_seconds * len(self.costly()) <= PATIENCE
+        return self.objective is None or self.affords(len(self.costly()))
+
+    def affords(self, profiles: int) -> bool:
+        return self._profile_seconds * profiles <= PATIENCE
 
     def costly(self) -> list[str]:
         """The estimates whose default intervals follow a profile."""
@@ -187,7 +190,7 @@ class Intervals:
         direction = self.solution.root @ (root / error)
         return float(direction @ target(self.solution.point).hessian @ direction / error)
 
-    def _wald_suffices(self, target: Target) -> bool:
+    def wald_suffices(self, target: Target) -> bool:
         if self.objective is None:
             return True
         if target.name is not None:
