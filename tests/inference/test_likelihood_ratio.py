@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -111,3 +113,14 @@ def test_different_rows_are_refused(table):
     for small, large in [(fit("y ~ x", gaps), fit("y ~ x + z", gaps)), (fit("y ~ x", table), fit("t ~ x + z", table))]:
         with pytest.raises(DataError, match="different rows"):
             lr_test(small, large)
+
+
+@pytest.mark.parametrize(
+    "larger", ["NegativeBinomial(mean, size); mean ~ age; size", "ZeroInflatedPoisson(rate, zero); rate ~ age; zero"]
+)
+def test_a_formula_can_be_at_the_end_of_its_range(larger):
+    births = Path(__file__).parents[2] / "examples" / "births.csv"
+    small = fit("ftv ~ age", births, family="Poisson")
+    found = lr_test(small, fit(f"ftv ~ {larger} ~ 1", births))
+    assert found.p_value == pytest.approx(stats.chi2.sf(found.statistic, 1) / 2)
+    assert lr_test(small, fit(f"ftv ~ {larger} ~ smoke", births), replicates=19).method == "bootstrap"

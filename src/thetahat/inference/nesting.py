@@ -86,6 +86,11 @@ def embedding(small: Objective, small_fit: Solution, large: Objective, large_fit
             return None
         layout, hessian = expected.layout, expected(point, 2).hessian
     ends = layout.bounded & layout.free & ((np.abs(hessian.diagonal()) < 1e-7 * nobs) | (np.abs(point) > 100))
+    # A formula reaches the end of its link's range in all rows at once, and its slopes then mean nothing.
+    for block, predictor in layout.linear:
+        free = layout.free[block]
+        if predictor.unitless and (np.abs(hessian.diagonal()[block][free]) < 1e-7 * nobs).all():
+            ends[block] = free
     together = layout.bounded & layout.free & ~ends & (np.abs(point) > 12)
     names = [layout.coordinates[k] for k in np.flatnonzero(ends)]
     inside = layout.free & ~ends
