@@ -76,3 +76,17 @@ def test_the_bootstrap_gives_way_or_refuses_where_it_would_mislead():
     nearly_separated = thetahat.fit("y ~ x", {"x": range(8), "y": [0, 0, 0, 1, 0, 1, 1, 1]}, family="Bernoulli")
     with pytest.raises(thetahat.NoMaximumError, match="replicates have no maximum"):
         nearly_separated.confint(method="bootstrap", replicates=199)
+
+
+@pytest.mark.parametrize("model", ["y ~ VonMises(mu, kappa)", "y ~ VonMises(mu, kappa); mu ~ 1"])
+def test_an_angles_interval_turns_with_the_data(model):
+    y = np.array([2.5, 2.8, 3.0, 3.1, -3.1, -2.9, -2.7, 2.9, -3.0, 3.05, -2.5, 2.6])
+    near_pi, near_zero = (thetahat.fit(model, y - turn).confint(method="bootstrap", replicates=199) for turn in (0, 3))
+    assert near_pi.high.iloc[0] > np.pi
+    assert near_pi.iloc[0].tolist() == pytest.approx((near_zero.iloc[0] + 3).tolist(), abs=1e-5)
+
+
+def test_draws_from_ones_own_density_invert_its_distribution_function():
+    fit = thetahat.fit("y ~ density(2*y/a**2, 0, a)", [0.5, 1.9, 2.4, 3.0])
+    expected = 3 * np.sqrt(np.random.default_rng(1).random(20))
+    assert fit.simulate(20, seed=1).to_numpy() == pytest.approx(expected, rel=1e-9)

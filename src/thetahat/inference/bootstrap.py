@@ -1,19 +1,39 @@
 """Bootstrap intervals: Efron's bias-corrected and accelerated percentiles of parametric replicates."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from thetahat.arrays import Floats
 from thetahat.certify import Solution
+from thetahat.design import INTERCEPT
 from thetahat.errors import ConvergenceError, NoMaximumError
+from thetahat.families.links import IDENTITY
 from thetahat.inference.estimands import Target
 from thetahat.inference.resampling import Resampler, refit
 from thetahat.objective import Objective
 from thetahat.progress import task
 from thetahat.solve.firth import firth as solve_firth
+from thetahat.solve.positions import with_values
 
 MOST_LOST = 0.02  # of the replicates, for having no maximum
+
+
+def _unwrapped(objective: Objective, point: Floats, around: Floats) -> Floats:
+    """With each angle turned to within half a turn of where it is at `around`, on average over the rows."""
+    layout = objective.layout
+    for name, parameter in objective.model.parameters.items():
+        formula, bounds = parameter.formula, parameter.range
+        turning = name if formula is None else f"{name}[{INTERCEPT}]"
+        periodic = bounds.kind == "angle" and not bounds.bounded and (formula is None or formula.link is IDENTITY)
+        if periodic and turning in layout.names:
+            new, old = (np.mean(objective.rowwise([layout.unknowns.values[name]], at)) for at in (point, around))
+            if turns := round((new - old) / math.tau):
+                angle = layout.natural(point)[layout.names.index(turning)]
+                point = with_values(layout, point, {turning: angle - turns * math.tau})
+    return point
 
 
 class Bootstrap:
@@ -29,7 +49,7 @@ class Bootstrap:
                     point = None
                 if point is not None:
                     self.layouts.append(replicate.layout)
-                    self.points.append(point)
+                    self.points.append(_unwrapped(replicate, point, solution.point))
                     scores.append(replace(replicate, layout=solution.layout)(solution.point, 1).gradient)
                 elif done - len(self.points) > MOST_LOST * replicates:
                     raise NoMaximumError(

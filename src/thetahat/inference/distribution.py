@@ -1,6 +1,7 @@
 """The response's distribution in each row, as numbers: tails, quantiles, mean and random draws, for any family."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,12 @@ from thetahat.symbolic.law import Law
 
 AT = variable("at")
 _GRID = 48  # quantiles that are solved first, where all rows share one distribution
+
+
+@lru_cache(maxsize=64)
+def _tails_and_density(law: Law) -> list[Node]:
+    """Where the tails are integrals, building these costs more than evaluating them."""
+    return [*law.tails(AT), law.logdensity(AT)]
 
 
 class RowDistribution:
@@ -43,7 +50,7 @@ class RowDistribution:
 
     def log_tails(self, at: Any) -> list[Floats]:
         """log P(Y ≤ at) and log P(Y > at)."""
-        return self._at(list(self.law.tails(AT)), at)
+        return self._at(_tails_and_density(self.law)[:2], at)
 
     def mean(self) -> Floats:
         middle = self.quantile(np.full(1 if self.shared else self.size, 0.5)) if self.law.family.mean is None else 0.0
@@ -68,20 +75,24 @@ class RowDistribution:
                 grid = np.linspace(finite.min(), finite.max(), _GRID)
                 values = self._solve(odds, low, high, np.interp(odds, grid, self.at_log_odds(grid)))
             else:
-                values = self._solve(odds, low, high, _halfway(low, high))
+                values = self._solve(odds, low, high, _middle(low, high))
         return np.where(np.isinf(odds), np.where(odds > 0, high, low), values)
 
     def _solve(self, odds: Floats, low: Floats, high: Floats, values: Floats) -> Floats:
         """Newton's method on the log-odds, inside a bracket that is halved whenever it is no help."""
         low, high, rows = low.copy(), high.copy(), np.arange(len(odds))
+        misses = np.zeros(len(odds))
         for attempt in range(120):
             at = values[rows]
-            logcdf, logsf, logdensity = self.take(rows)._at([*self.law.tails(AT), self.law.logdensity(AT)], at)
+            logcdf, logsf, logdensity = self.take(rows)._at(_tails_and_density(self.law), at)
             excess = logcdf - logsf - odds[rows]
             low[rows], high[rows] = np.where(excess < 0, at, low[rows]), np.where(excess < 0, high[rows], at)
             newton = at - excess * np.exp(logcdf + logsf - logdensity)
-            trusted = (newton >= low[rows]) & (newton <= high[rows]) & (np.abs(excess) < 6) & (attempt % 8 < 7)
-            values[rows] = np.where(trusted, newton, _halfway(low[rows], high[rows]))
+            gaining = (np.abs(excess) < 0.5 * misses[rows]) | (attempt % 8 < 7)
+            misses[rows] = np.abs(excess)
+            trusted = (newton >= low[rows]) & (newton <= high[rows]) & (np.abs(excess) < 6) & gaining
+            halved = (_middle if attempt < 7 else _halfway)(low[rows], high[rows])
+            values[rows] = np.where(trusted, newton, halved)
             rows = rows[~(trusted & (np.abs(excess) < 1e-8)) & (values[rows] != at)]
             if not len(rows):
                 break
@@ -125,7 +136,7 @@ class RowDistribution:
         toward_high, toward_low = np.log(share), np.log1p(-share)
         logcdf = np.logaddexp(cdf_low + toward_low, cdf_high + toward_high)
         logsf = np.logaddexp(sf_low + toward_low, sf_high + toward_high)
-        return np.clip(self.at_log_odds(logcdf - logsf), low, high)  # type: ignore[no-any-return]
+        return np.asarray(np.clip(self.at_log_odds(logcdf - logsf), low, high))
 
 
 def draw_positions(probabilities: Floats, rng: np.random.Generator) -> Integers:
@@ -134,8 +145,13 @@ def draw_positions(probabilities: Floats, rng: np.random.Generator) -> Integers:
     return positions
 
 
+def _middle(low: Floats, high: Floats) -> Floats:
+    """The better guess while a finite bracket is of the distribution's own size."""
+    return np.where(np.isfinite(high - low), low + (high - low) / 2, _halfway(low, high))
+
+
 def _halfway(low: Floats, high: Floats) -> Floats:
     """Halfway in the order of floating-point numbers, so that 64 halvings find any value in any units."""
     ranks = [np.where(x < 0, -1, 1) * np.abs(x).view(np.int64) for x in (low, high)]
     middle = ranks[0] // 2 + ranks[1] // 2 + (ranks[0] & ranks[1] & 1)
-    return np.copysign(np.abs(middle).view(np.float64), middle)
+    return np.asarray(np.copysign(np.abs(middle).view(np.float64), middle))
