@@ -75,6 +75,13 @@ def test_a_skewed_likelihood_gives_nearly_the_exact_interval():
     assert found.attrs["method"] == {"mean": "rstar", "q0.99": "rstar"}
 
 
+def test_a_probability_that_rounds_to_one_keeps_its_interval(example):
+    fit = thetahat.fit("low ~ lwt", example("births"), family="Bernoulli")
+    odds = fit.estimate("p[Intercept] - 3000*p[lwt]")
+    found = fit.predict({"lwt": -3000}, interval="confidence").iloc[0]
+    assert_allclose(found, stats.logistic.cdf([odds.value, odds.low, odds.high]), rtol=1e-6)
+
+
 def test_only_distinct_rows_count_against_the_limit(rows):
     fit = thetahat.fit("life ~ x", rows, family="Gamma")
     repeated = fit.predict({"x": [2.0, np.nan, 1.0] * 500}, interval="confidence")

@@ -4,9 +4,10 @@ import math
 import re
 from collections.abc import Collection, Mapping
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 from sympy import Dummy, Expr, Symbol
 
 from thetahat.data import as_table
@@ -20,7 +21,7 @@ from thetahat.language.syntax import parse_expression
 from thetahat.objective import Layout, Rows
 from thetahat.symbolic.convert import to_graph
 
-At = Mapping[str, Any] | None
+At: TypeAlias = "Mapping[str, Any] | pd.Series[Any] | pd.DataFrame | None"
 _QUOTED_OR_INDEXED = re.compile(r"`[^`]*`|[^\W\d][\w.]*\s*\[")
 
 
@@ -41,6 +42,7 @@ def expression_target(layout: Layout, text: str, at: At) -> Target:
     if not isinstance(text, str):
         raise ModelError(f'`estimate` takes an expression as text, such as "log(2)/k", not a {type(text).__name__}.')
     model, estimates = layout.unknowns.model, list(dict.fromkeys([*layout.names, *layout.coordinates]))
+    at = _values_of(at)
     shown, aliases = _with_backticks(text, estimates)
     tree = parse_expression(shown)
     if tree.kind in ("name", "column") and aliases.get(tree.text, tree.text) in layout.names and not at:
@@ -63,7 +65,7 @@ def expression_target(layout: Layout, text: str, at: At) -> Target:
 
 
 def _with_backticks(text: str, estimates: Collection[str]) -> tuple[str, dict[str, str]]:
-    """Quotes each bare `mu[...]`. Spacing inside the brackets is free, and any backticks there are dropped."""
+    """Quotes each bare `mu[...]`. Inside the brackets, spacing, backticks, quotes and ^ for ** are free."""
     spellings = {_tight(name): name for name in estimates}
     parts, aliases, position = [], {}, 0
     while found := _QUOTED_OR_INDEXED.search(text, position):
@@ -83,29 +85,41 @@ def _with_backticks(text: str, estimates: Collection[str]) -> tuple[str, dict[st
 
 
 def _tight(name: str) -> str:
-    return re.sub(r"[\s`]", "", name)
+    return re.sub(r"[\s`]", "", name).replace("**", "^").replace("'", '"')
+
+
+def _values_of(at: At) -> dict[Any, Any]:
+    if at is not None and not hasattr(at, "items"):
+        raise ModelError('`at` maps columns to values, as in at={"dose": 2.5}, or is one row of a data frame.')
+    return {} if at is None else dict(at.items())
 
 
 def case(layout: Layout, needed: Collection[Node], at: At) -> tuple[dict[Node, Form], dict[Node, float]]:
     """The predictors and the data, for a row with these covariates."""
     model, forms = layout.unknowns.model, plain_forms(layout)
-    if at is not None and not hasattr(at, "items"):
-        raise ModelError('`at` maps columns to values, as in at={"dose": 2.5}.')
-    at = {} if at is None else dict(at.items())
+    given = _values_of(at)
+    at = {name: value for name, value in given.items() if name in model.covariates or name in model.renamed}
+    unused = [str(name) for name in given if name not in at]
+    if held := [name for name in unused if name in layout.names]:
+        raise DataError(f"`at` names {quoted(held[0])}, which is a parameter. To hold it, fit again with `fixed=`.")
     for name, value in at.items():
-        if name not in model.covariates and name not in model.renamed:
-            mend = suggestion(str(name), model.covariates, "covariates")
-            raise DataError(f"`at` names {quoted(str(name))}, which the model does not use. {mend}")
         if np.size(value) != 1:
             raise DataError(f"`at` takes one value for each column, but has {np.size(value)} for {quoted(name)}.")
     by_row = {*layout.unknowns.data.values(), *(predictor.variable for _, predictor in layout.linear)}
     if by_row.isdisjoint(needed):
         return forms, {}
-    if not at and model.covariates:
+    if not given and model.covariates:
         example = ", ".join(f'"{name}": ...' for name in model.covariates[:4])
         raise DataError(f"This depends on the covariates. Say where to take it, with at={{{example}}}.")
     columns = {model.renamed.get(name, name): np.ravel(value).tolist() for name, value in at.items()}
-    rows = new_cases(layout, as_table(columns or [math.nan], response=model.response), needed, {}).rows
+    try:
+        rows = new_cases(layout, as_table(columns or [math.nan], response=model.response), needed, {}).rows
+    except DataError as error:
+        absent = [name for name in model.covariates if name not in columns]
+        if absent and len(unused) == 1:  # perhaps misspelt
+            mend = suggestion(unused[0], absent, "covariates")
+            raise DataError(f"{error} `at` names {quoted(unused[0])}, which the model does not use. {mend}") from None
+        raise
     if not rows.size:
         raise DataError("`at` has a missing value.")
     return inputs_of_row(layout, rows)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import sympy
 from scipy.special import poch
 
@@ -12,6 +13,7 @@ from thetahat.api.answering import pivots_of
 from thetahat.api.estimates import Estimates
 from thetahat.arrays import Floats, Integers
 from thetahat.data import Table, as_table
+from thetahat.data.memory import PandasTable
 from thetahat.design.selection import Selection
 from thetahat.errors import DataError, ModelError
 from thetahat.inference.bias import first_order_bias
@@ -45,8 +47,10 @@ def _clusters(table: Table, cluster: Any) -> Integers:
     else:
         if np.ndim(cluster) != 1:
             raise ModelError("`cluster` takes the name of one column, or one label for each row of the data.")
-        codes = as_table({"cluster": cluster}, response="cluster").factor("cluster").codes
         whole = table.table if isinstance(table, Selection) else table
+        if isinstance(cluster, pd.Series):
+            cluster = _aligned(cluster, whole)
+        codes = as_table({"cluster": cluster}, response="cluster").factor("cluster").codes
         if len(codes) != len(whole):
             raise DataError(f"`cluster` has {len(codes):,} labels, but the data has {len(whole):,} rows.")
         codes = codes[table.rows] if isinstance(table, Selection) else codes
@@ -56,6 +60,19 @@ def _clusters(table: Table, cluster: Any) -> Integers:
     if len(distinct) < 2:
         raise DataError("All the rows are in one cluster, which leaves nothing to compare it with.")
     return clusters
+
+
+def _aligned(labels: "pd.Series[Any]", table: Table) -> "pd.Series[Any]":
+    """In the order of the table's rows. Without an index of the table's own, another order could mean either."""
+    index = table.index()
+    if labels.index.equals(index):
+        return labels
+    if isinstance(table, PandasTable) and labels.index.is_unique and index.isin(labels.index).any():
+        return labels.reindex(index)
+    raise DataError(
+        "The index of `cluster` does not match the data's rows. Name a column of the data, or give "
+        "`cluster.to_numpy()` if it has one label for each row, in their order."
+    )
 
 
 def bias_corrected(fit: Estimates) -> Floats:

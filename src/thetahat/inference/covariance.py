@@ -90,6 +90,8 @@ def _score_squares(objective: Objective, point: Floats) -> Floats:
 def robust_root(solution: Solution, objective: Objective, clusters: Integers | None) -> Floats:
     """The sandwich. `clusters` numbers each row's from 0, and brings the factor G/(G - 1) · (N - 1)/(N - K)."""
     layout, rows, bread = solution.layout, objective.rows, solution.root
+    if not solution.regular.any():
+        return bread
     if clusters is None:
         meat = bread.T @ reduce(np.add, objective.each(_score_squares, solution.point)) @ bread
     else:

@@ -11,7 +11,7 @@ from scipy.linalg import solve_triangular
 
 from thetahat.arrays import Floats, Mask
 from thetahat.design import Basis
-from thetahat.graph import ZERO, Node, exp, variable
+from thetahat.graph import ZERO, Node, exp, in_order, rewrite, variable
 from thetahat.inference.distribution import AT, RowDistribution
 from thetahat.kernels.arrays import array_function
 from thetahat.objective import Layout, Sums
@@ -99,6 +99,34 @@ class Target:
         """For an estimate with zero inside its range."""
         return 0.0 if self.straightened is self else position_of(0, self.layout.bounds(int(self.coordinates.argmax())))
 
+    def composed(self) -> "tuple[Target, Target] | None":
+        """The innermost number through which alone it depends on the estimates, and itself as a function of that."""
+        through = variable("through")
+        for inner in in_order([self.graph]):
+            if self.variables and inner is not self.graph and inner.inputs.issuperset(self.variables):
+                (outer,) = rewrite([self.graph], lambda current, inner=inner: through if current is inner else current)  # type: ignore[misc]
+                if outer.inputs.isdisjoint(self.variables):
+                    function = replace(self, graph=outer, forms={through: Form(np.zeros(self.layout.size))}, name=None)
+                    return replace(self, graph=inner, name=None), function
+        return None
+
+    def image(self, low: float, high: float) -> tuple[float, float] | None:
+        """Of a target with one argument: its least and greatest values over a finite range. None at a pole."""
+        extremes = []
+        for sign in (1, -1):
+            ends, history = (low, high), []
+            for _ in range(9):
+                grid = np.linspace(*ends, 65)
+                history.append(values := sign * np.array([self.of_arguments(np.array([x])) for x in grid]))
+                k = int(values.argmin())
+                ends = grid[max(k - 1, 0)], grid[min(k + 1, 64)]
+            least, rounding = float(values.min()), 1e-9 * np.ptp(history[0])
+            if not (np.isfinite(history).all() and history[-2].min() - least <= rounding):
+                return None
+            touches_zero = low < grid[k] < high and abs(least) <= 1e-3 * rounding
+            extremes.append(0.0 if touches_zero else sign * least)
+        return extremes[0], extremes[1]
+
     def from_straightened(self, value: float) -> float:
         return value if self.straightened is self else self.of_arguments(np.array([value]))
 
@@ -121,6 +149,9 @@ class _SolvedQuantile(Target):
             at, allowed = better if abs(miss) < allowed else math.nan, abs(miss) / 2
         distribution = RowDistribution(self.layout.unknowns.law, inputs, 1)
         return self._remembering(inputs, distribution.quantile(self.probability)[0])
+
+    def composed(self) -> None:
+        """The graph is not the whole of the function."""
 
     def _remembering(self, inputs: dict[Node, Any], root: float) -> dict[Node, Any]:
         self.latest[:] = [root]

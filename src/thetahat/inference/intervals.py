@@ -104,10 +104,29 @@ class Intervals:
             return NO_INTERVAL
         if not target.coordinates.any():
             return Interval(value, value, "profile")
+        saturated = len(target.variables) == 1 and not target.is_linear and error <= 1e-6 * abs(value)
+        if saturated and (interval := self._by_image(target, level, method)):
+            return interval
         if method != "profile":
             with contextlib.suppress(InapplicableError, ConvergenceError):
                 return self._by_rstar(target, level, tested, insist=method == "rstar")
-        return self._by_profile(target, level, tested)
+        try:
+            return self._by_profile(target, level, tested)
+        except ConvergenceError:
+            if (interval := self._by_image(target, level, method)) is None:
+                raise
+            return interval
+
+    def _by_image(self, target: Target, level: float, method: str | None) -> Interval | None:
+        """The values of a function of b, over b's interval.
+
+        It serves where a pull cannot: on a corner, as abs(b) has at 0, or where a probability has rounded to 1.
+        """
+        if target.name is not None or (parts := target.composed()) is None:
+            return None
+        low, high, used, _ = self.interval(parts[0], level, method)
+        ends = parts[1].image(low, high) if math.isfinite(high - low) else None
+        return None if ends is None else Interval(*ends, used)
 
     def is_prompt(self) -> bool:
         """Whether the default intervals of all the estimates take seconds at most."""

@@ -86,7 +86,7 @@ class Profile:
             sample = surface.objective.sample(2000)
             squares = (np.nan_to_num(sample.scores(surface.peak.point)[:, touching]) ** 2).mean(axis=0)
             each = slopes[touching][squares > 0] / np.sqrt(squares[squares > 0] * surface.space.size)
-            widths = [slopes[k] * self._plateau(k) for k in np.flatnonzero(touching & surface.flat)]
+            widths = [slopes[k] * self._plateau(int(k)) for k in np.flatnonzero(touching & surface.flat)]
             spread = float(np.hypot.reduce(np.r_[each, widths], initial=spread)) or float(np.abs(slopes).max()) * 1e-3
         return spread
 

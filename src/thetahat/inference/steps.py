@@ -51,7 +51,7 @@ class Stairs:
         """Places on the stairs whose drop is allowed, out to the furthest, though some between may not be."""
         position, inner, outer = self.estimate, [self.estimate], None
         for _ in range(_STAIRS):
-            ahead = self.surface.to_next_edge(self._placed(position), side * self.axis)
+            ahead = self.surface.to_next_edge(self._placed(position), np.where(self.axis, side, 0.0))
             if math.isinf(ahead):
                 break
             position += side * max(1.001 * ahead, _STRIDE * abs(position - self.estimate))
