@@ -35,6 +35,17 @@ def test_a_faint_change_spans_every_split_within_the_cutoff(seed):
     assert_allclose([found.low, found.high], [within[0], within[-1] + 1], atol=1e-6)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_change_is_followed_to_where_a_probability_reaches_its_end(seed):
+    t = np.arange(40)
+    y = (np.random.default_rng(seed).random(40) < np.where(t < 20, 0.15, 0.85)).astype(int)
+    fit = thetahat.fit("y ~ Bernoulli(where(t < tau, p, q))", {"t": t, "y": y})
+    logliks = [sum(stats.bernoulli.logpmf(part, part.mean()).sum() for part in np.split(y, [k])) for k in t[1:]]
+    within = np.flatnonzero(np.array(logliks) >= fit.loglik - DROP)
+    found = fit.estimate("tau")
+    assert_allclose([found.low, found.high], [within[0], within[-1] + 1], atol=1e-6)
+
+
 def test_a_change_point_combines_with_a_smooth_parameter():
     def excess(rate):  # 40 events in the first 20 rows
         return 40 * np.log(2 / rate) - 20 * (2 - rate) - DROP
@@ -50,6 +61,13 @@ def test_a_plateau_ends_where_the_likelihood_is_zero():
     walls = np.vstack([design, -design]), np.r_[FOUR["y"] + 1, 1 - FOUR["y"]]
     expected = [[s * optimize.linprog(s * row, *walls, bounds=(None, None)).fun for s in (1, -1)] for row in np.eye(2)]
     assert_allclose(thetahat.fit("y ~ Uniform(a + b*x - 1, a + b*x + 1)", FOUR).confint(), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 7, 20, 50])
+def test_a_uniforms_centre_is_within_its_half_width_of_every_row(size):
+    y = np.random.default_rng(size).uniform(2.3, 3.7, size)
+    found = thetahat.fit("y ~ Uniform(m - 0.7, m + 0.7)", y, start={"m": 3}).confint()
+    assert_allclose(found, [[y.max() - 0.7, y.min() + 0.7]], atol=1e-6)
 
 
 def test_a_width_is_no_less_than_the_range_however_it_is_written():

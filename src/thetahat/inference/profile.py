@@ -138,7 +138,10 @@ class Profile:
         if spot is None:
             return None
         value = self.target.value(spot.point)
-        root, force = math.sqrt(2 * max(0, self.surface.peak.sums.value - spot.sums.value)), pull.slope(value)
+        top = self.surface.peak.sums.value
+        rounding = 1e-10 * (abs(top) + self.surface.space.size) if self.surface.flat.any() else 0  # is no slope
+        drop = top - spot.sums.value
+        root, force = math.sqrt(2 * drop) if drop > rounding else 0.0, pull.slope(value)
         unit = root / abs(force) if side * force > 0 and root else math.inf
         return Probe(spot, value, side * root, force, unit)
 

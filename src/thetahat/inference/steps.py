@@ -10,7 +10,6 @@ from thetahat.inference.estimands import Target
 from thetahat.inference.profile import Profile, failure
 from thetahat.inference.surface import Spot, Surface
 from thetahat.solve.newton import Ascent, Curvature, maximise, restricted
-from thetahat.solve.search import ascend
 
 _HOPELESS = 10.0  # a further drop, from which the stairs are not expected to climb back
 _STRIDE = 0.03  # of the way so far: the shortest step, where the stairs are many
@@ -33,12 +32,12 @@ class Stairs:
 
     def _top(self, position: float) -> Ascent:
         if position not in self._tops:
-            surface, start, free = self.surface, self._placed(position), self._space.free
+            surface, start = self.surface, self._placed(position)
             top = maximise(surface.function, start, self._space)
-            if not top.level or surface.at_end.any():
-                fresh = ascend(surface.objective, np.where(free, surface.inside, start), free).ascent
+            if top.outcome != "converged" or surface.at_end.any():
+                fresh = surface.afresh(start, self._space)
                 top = fresh if not top.level or (fresh.level and fresh.value > top.value) else top
-            if not top.level:
+            if not (top.level and math.isfinite(top.value)):
                 raise failure()
             self._tops[position] = top
         return self._tops[position]

@@ -110,6 +110,16 @@ class Surface:
             point = ascent.point
         return Spot(point, self.function(point, 2), smooth=False) if _has_arrived(ascent) else None
 
+    def afresh(self, point: Floats, space: Space) -> Ascent:
+        """The top in the free coordinates, from clear of every wall and end, with the jumps left sharp."""
+        point, likelihood = np.where(space.free, self._inside, point), self.objective.likelihood
+        jumps = (self.objective.layout.coordinates_under([kink]) & space.free for kink in likelihood.kinks)
+        sharp = {edge_scale(k): 1e-100 for k, moving in enumerate(jumps) if not moving.any()}
+        for softened in self._softened:
+            ascent = maximise(replace(softened, settings={**softened.settings, **sharp}), point, space)
+            point = ascent.point
+        return replace(ascent, value=self.function(point, 0).value)
+
     def _along_the_walls(self, start: Floats, pull: Pull) -> Floats:
         """A hard pull drags a climb into a curved wall, where it crawls. Then the pull is tightened by degrees."""
         barrier = self._softened[0]
@@ -141,14 +151,13 @@ class Surface:
         return [replace(objective, value=value, settings={SOFTNESS: s, **scales}) for s in _SOFTNESSES]
 
     @cached_property
-    def inside(self) -> Floats:
-        """A start that is clear of every wall and end."""
+    def _inside(self) -> Floats:
         fresh = starting_points(self.objective, {}, np.random.default_rng(0), thorough=False)[0]
         return np.where(self.space.free, fresh, self.peak.point)
 
     def _off_the_walls(self, point: Floats) -> Floats:
         """A barrier cannot push a point that is on its wall."""
-        nudged = (point + share * (self.inside - point) for share in (0.003, 0.03, 0.3, 1))
+        nudged = (point + share * (self._inside - point) for share in (0.003, 0.03, 0.3, 1))
         return next((moved for moved in nudged if np.isfinite(self.function(moved, 0).value)), point)
 
     def dormant(self, spot: Spot) -> Mask:
