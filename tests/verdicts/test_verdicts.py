@@ -113,6 +113,21 @@ def test_a_wall_that_moves_with_a_covariate_is_the_linear_program():
     assert fit.certificate.status == "boundary"
 
 
+@pytest.mark.parametrize("size", [20, 5000])
+def test_a_narrow_range_of_possible_values_is_found(size):
+    y = np.random.default_rng(20).uniform(2.3, 3.7, size)
+    assert y.max() - 0.7 <= thetahat.fit("y ~ Uniform(m - 0.7, m + 0.7)", y).params["m"] <= y.min() + 0.7
+
+
+def test_a_change_point_with_a_rate_of_zero_before_it():
+    fit = thetahat.fit("y ~ Poisson(where(t < tau, a, b))", {"t": np.arange(20), "y": [0] * 10 + [3, 4, 2, 5, 3] * 2})
+    assert fit.params.to_dict() == pytest.approx({"tau": 9.5, "a": 0, "b": 3.4})
+
+
+def test_residuals_all_of_one_size_are_no_ridge():
+    assert thetahat.fit("y ~ Laplace(mu, b)", [1, 3]).params.tolist() == pytest.approx([2, 1])
+
+
 def test_a_flat_top_gives_the_midpoint():
     fit = thetahat.fit("e ~ Laplace(mu, b); mu ~ 0 + g", DATA)
     np.testing.assert_allclose(fit.params[:4], np.median(NOISE.reshape(4, 10), axis=1), rtol=1e-10)

@@ -7,7 +7,7 @@ import numpy as np
 from thetahat.arrays import Floats, Integers, Mask
 from thetahat.certify.existence import separation
 from thetahat.certify.naming import involved, limit_of
-from thetahat.certify.ridges import flat_directions, is_flat_everywhere, not_identified, ridge_error, sensitivities
+from thetahat.certify.ridges import flat_directions, is_flat_everywhere, not_identified, sensitivities
 from thetahat.errors import ConvergenceError, NoMaximumError, ThetahatError
 from thetahat.families import Mixed
 from thetahat.language.spelling import listing
@@ -27,8 +27,11 @@ def smooth_coordinates(peak: Peak) -> Mask:
 def examined(objective: Objective, peak: Peak, start: Floats, proved: bool) -> Peak:
     """The peak, perhaps climbed a little further, if it is an isolated maximum."""
     layout, smooth, alone = objective.layout, smooth_coordinates(peak), objective.unrestrained
-    if peak.contact and (error := ridge_error(layout, sensitivities(objective, peak.point), peak.free & alone)):
-        raise _failure(objective, peak, start) if objective.model.family.degenerate else error
+    if peak.contact:
+        directions, flat = flat_directions(sensitivities(objective, peak.point), peak.free & alone)
+        if (flat & ~smooth).any():  # a ridge among the smooth coordinates alone shows in their curvature
+            degenerate = objective.model.family.degenerate
+            raise _failure(objective, peak, start) if degenerate else not_identified(involved(layout, directions, flat))
     curvature = Curvature(restricted(peak.ascent.hessian, smooth))
     sharp = peak.ascent.outcome == "converged" and curvature.pivot > WELL_CONDITIONED
     if sharp and (proved or not _plateau(objective, peak, smooth).any()):

@@ -119,11 +119,18 @@ class _Binder:
             raise slot.tree.place.error(f"{slot.symbol.name} is always data: a column or a whole number.")
         if slot.range.kind == "simplex" and value not in unknowns:
             raise slot.tree.place.error(f"{family} takes one name, for the probabilities of all the levels.")
+        self.confine(value, slot, unknowns)
+        return value
+
+    def confine(self, value: Expr, slot: Slot, unknowns: list[Symbol]) -> None:
+        """Passes an argument's range on to the parameters that it plainly restricts."""
         if value in self.scope.unknowns.values():
             self.ranges[value] = self.ranges.get(value, REAL) & slot.range & slot.search
+        elif isinstance(value, sympy.Piecewise):
+            for piece, _ in value.args:
+                self.confine(piece, slot, unknowns)
         elif slot.range == POSITIVE and (factor := _sign_setter(value, unknowns)):
             self.ranges[factor] = self.ranges.get(factor, REAL) & POSITIVE
-        return value
 
     def mixture(self, call: Tree, argument: Callable[[Slot, str], Expr]) -> Distribution:
         count = (len(call.children) + 1) // 2

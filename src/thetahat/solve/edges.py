@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from thetahat.arrays import Floats, Mask
-from thetahat.graph import Node
+from thetahat.graph import Node, minimum, total
 from thetahat.objective import Objective
 from thetahat.solve.newton import EPS, maximise
 from thetahat.solve.peak import FAR, Peak, climb, space_of
@@ -27,6 +27,21 @@ def edges_of(objective: Objective) -> list[Node]:
 def _typical(distances: Floats) -> float:
     sizes = np.abs(distances[np.isfinite(distances) & (distances != 0)])
     return float(np.quantile(sizes, 0.75, method="higher")) if len(sizes) else 1.0
+
+
+def within_walls(objective: Objective, point: Floats) -> Floats:
+    """A point where no wall is crossed, if one is near: least squares on how far the rows fall short of a margin."""
+    walls = objective.likelihood.walls
+    scales = {edge_scale(k): _typical(margins) for k, margins in enumerate(objective.rowwise(walls, point))}
+    shortfall = total(minimum(wall / edge_scale(k) - SOFTNESS, 0) ** 2 for k, wall in enumerate(walls))
+    for margin in 0.01 ** np.arange(1, 6):
+        relaxed = replace(
+            objective, value=-shortfall / SOFTNESS**2, settings={**objective.settings, **scales, SOFTNESS: margin}
+        )
+        point = maximise(relaxed.without_prior, point, space_of(objective), 50).point
+        if np.isfinite(objective(point, 0).value):
+            break
+    return point
 
 
 def is_against_wall(objective: Objective, point: Floats) -> bool:

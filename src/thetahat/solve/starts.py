@@ -11,6 +11,7 @@ from thetahat.kernels.arrays import evaluate
 from thetahat.objective import Objective
 from thetahat.objective.delegation import on_a_sample
 from thetahat.solve.cloud import Cloud
+from thetahat.solve.edges import within_walls
 from thetahat.solve.positions import levelled, position_near, with_values
 from thetahat.solve.recipe import Recipe, centres, typical_response
 from thetahat.symbolic.likelihood import Observation, row_likelihood
@@ -38,7 +39,10 @@ def starting_points(
         points = list(_from_partitions(objective, origin, rng))
     else:
         points = _from_cloud(objective, origin, rng)
-    points = _feasible(objective, points) or _feasible(objective, list(_widened(objective, points)))
+    guesses = points
+    points = _feasible(objective, guesses) or _feasible(objective, list(_widened(objective, guesses)))
+    if not points and objective.likelihood.walls:
+        points = _feasible(objective, [within_walls(objective, guess) for guess in guesses[:2]])
     if not points:
         nearest = _from_cloud(objective, origin, rng)
         points = _feasible(objective, nearest) or nearest[:1]

@@ -25,6 +25,8 @@ def is_probability(x: Node) -> bool:
 def is_positive(x: Node) -> bool:
     if x.op in ("mul", "add", "reciprocal", "sqrt"):
         return all(map(is_positive, x.args))
+    if x.op == "where":
+        return all(map(is_positive, x.args[1:]))
     return x.op == "exp" or is_probability(x) or (x.value or 0) > 0
 
 

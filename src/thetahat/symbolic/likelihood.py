@@ -114,7 +114,7 @@ class RowLikelihood:
             where((wall > 0) & (wall < math.inf), 0.5 * apply(log1p, (edge_scale(k) / wall) ** 2), 0)
             for k, wall in enumerate(self.walls, len(self.kinks))
         )
-        return rewrite([self.value], soften)[0] - SOFTNESS * total(barriers)
+        return rewrite([self.value - SOFTNESS * total(barriers)], soften)[0]
 
 
 SOFTNESS = variable("softness")
