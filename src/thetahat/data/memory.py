@@ -15,7 +15,7 @@ from thetahat.data.dask_frame import DaskTable
 from thetahat.data.table import Stored, Table
 from thetahat.errors import DataError
 
-_RUN = 64  # columns
+_RUN = 128  # columns
 COPIED_CELLS = 100_000
 
 
@@ -39,7 +39,7 @@ class PandasTable(Table):
         return super().place(row) if str(label) == str(row) else f"row {row} (counting from 0; index {label!r})"
 
     def _load(self, position: int) -> Stored:
-        if len(self._labels) >= 4 * _RUN and len(self) <= 50_000 and (run := self._run(position // _RUN)) is not None:
+        if len(self._labels) >= 2 * _RUN and len(self) <= 50_000 and (run := self._run(position // _RUN)) is not None:
             return run[:, position % _RUN]
         series = self._frame[self._labels[position]]
         return from_pandas(series if isinstance(series, pd.Series) else self._frame.iloc[:, position])

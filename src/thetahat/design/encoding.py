@@ -128,6 +128,10 @@ class _Builder:
     def add(self, term: Sequence[Part]) -> None:
         """As in formulaic, the term's first atom varies fastest."""
         first = len(self.names)
+        if len(term) == 1 and (columns := self.numerics.get(term[0][0])):  # there may be thousands of these
+            self.names += columns
+            self.dense.update(enumerate(columns.values(), first))
+            return
         labels = [
             self.factors[atom].labels(atom.name, reduced) if atom in self.factors else list(self.numerics[atom])
             for atom, reduced in term
@@ -142,8 +146,8 @@ class _Builder:
         cells = _cells(coded) if coded else None
         for shift, values in self._products(term, strides):
             if cells is not None:
-                codes, columns = cells
-                self.indicators.append(Indicators(codes, np.where(columns < 0, -1, first + shift + columns), values))
+                codes, places = cells
+                self.indicators.append(Indicators(codes, np.where(places < 0, -1, first + shift + places), values))
             else:
                 self.dense[first + shift] = np.broadcast_to(1.0, self.size) if values is None else values
 

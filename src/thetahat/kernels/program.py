@@ -79,7 +79,9 @@ class Program:
         The rows are split into parts by the program and the size alone, and the parts' sums are added in order.
         """
         rows = size // every
-        parts = min(rows * self.operations // _WORTH_A_THREAD, rows * len(self._alive) // (32 * self.cells + 1))
+        # Each part has cells of its own. They may take a 32nd of the data's memory, or an 8th for a second thread.
+        copies = rows * len(self._alive) // (self.cells + 1)
+        parts = min(rows * self.operations // _WORTH_A_THREAD, max(copies // 32, min(copies // 8, 2)))
         parts = min(1 << max(parts, 1).bit_length() - 1, _MOST_PARTS)
         longest = max(1, _BETWEEN_INTERRUPTS // (BLOCK * self.operations))
         run = BLOCK * min(-(-size // (BLOCK * parts)), longest) if every == 1 else _RUN_OF_A_SAMPLE

@@ -14,6 +14,7 @@ from thetahat.kernels.vectors import Kernel
 from thetahat.objective.layout import Layout
 from thetahat.objective.rows import Rows
 
+_PANEL = 96  # columns whose slots stay in the second-level cache while others are multiplied with them
 _NONE = -1  # the coordinate of a cell that is only padding, or is a factor's baseline
 
 
@@ -82,7 +83,8 @@ class Pass:
         centre, scale = matrix.centre.tolist(), matrix.scale.tolist()
         for slot, (position, column) in zip(terms, matrix.dense.items(), strict=False):
             program.load(slot, column, centre[position], scale[position])
-        parts: list[_Part] = [_Dense(terms[: len(positions)], first + positions)] if matrix.dense else []
+        dense, panels = terms[: len(positions)], range(0, len(positions), _PANEL)
+        parts: list[_Part] = [_Dense(dense[k : k + _PANEL], first + positions[k : k + _PANEL]) for k in panels]
         for slot, block in zip(terms[len(positions) :], matrix.indicators, strict=False):
             parts.append(self._effects(slot, block, matrix.scale, first))
         if matrix.offset is not None:
