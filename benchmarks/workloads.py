@@ -173,7 +173,9 @@ def many_groups(count: int = 2000) -> Workload:
 
 
 def lasso(rows: int = 10_000) -> Workload:
-    x, _, rng = covariates(rows, 1000)
+    """Independent columns, which suit the peer: its coordinate descent slows down on correlated ones."""
+    rng = np.random.default_rng(2024)
+    x = pd.DataFrame(rng.normal(size=(1000, rows)).T).add_prefix("x")
     x = (x - x.mean()) / x.std()
     y = rng.normal(x.to_numpy()[:, ::20] @ rng.normal(size=50), 3)
     frame, columns = x.assign(y=y - y.mean()), np.asfortranarray(x)

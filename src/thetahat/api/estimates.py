@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from functools import cached_property
 
 import numpy as np
@@ -20,23 +21,20 @@ from thetahat.objective import Objective
 
 
 class Evidence:
-    """The rows that a fit used. Large arrays are read in place, so a few rows are kept to notice a later edit."""
+    """The rows that a fit used. Large arrays are read in place, so a checksum of a few rows notices a later edit."""
 
     def __init__(self, objective: Objective, table: Table) -> None:
         self.objective, self.table = objective, table
         self._witness = self._glimpse()
 
-    def _glimpse(self) -> list[bytes]:
+    def _glimpse(self) -> int:
         whole = self.objective
         if not whole.in_memory or whole.rows.size * len(self.table.names) <= COPIED_CELLS:
-            return []
+            return 0
         rows = whole.sample(32).rows
         stored = [column for matrix in rows.matrices.values() for column in matrix.dense.values()]
-        return [
-            np.asarray(column).tobytes()
-            for column in (*rows.columns.values(), *stored, rows.weights)
-            if column is not None
-        ]
+        weights = [] if rows.weights is None else [rows.weights]
+        return zlib.crc32(np.concatenate([*rows.columns.values(), *stored, *weights]).tobytes())
 
     @property
     def is_intact(self) -> bool:
