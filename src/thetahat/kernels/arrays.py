@@ -14,6 +14,7 @@ Inputs = Mapping[Node, Any]  # arrays that broadcast together, or numbers
 Staged = Callable[[Inputs], tuple[Any, ...]]
 
 _CELLS = 1 << 15  # per temporary array, so that a long listing's temporaries stay small
+_LOOP_CELLS = 1 << 12  # a loop's body is longer still, and its temporaries should stay in cache
 
 
 def _from_scipy(name: str) -> Callable[[Any], Any]:
@@ -33,7 +34,7 @@ def _sum_over(terms: Callable[..., tuple[Any, ...]], width: int, count: Any, *ca
     sums = np.zeros((width, counts.size))
     rows = np.flatnonzero(counts > 0)
     longest = int(counts[rows].max(initial=1))
-    for batch in np.array_split(rows, max(1, min(len(rows), len(rows) * longest // _CELLS))):
+    for batch in np.array_split(rows, max(1, min(len(rows), len(rows) * longest // _LOOP_CELLS))):
         limits = counts[batch, None]
         arguments = [value[batch, None] if np.ndim(value) else value for value in values]
         for first in range(0, int(limits.max(initial=0)), _CELLS):
