@@ -211,7 +211,7 @@ def test_standard_input(monkeypatch):
         ("y,x\n,\n", "no rows"),
         ("", "is empty"),
         (b"\xef\xbb\xbf", "no rows"),
-        (gzip.compress(CLEAN.encode())[:-9], "Cannot read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "Cannot read"),  # the bytes are the test's id, so no clock
         (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "is not text"),
     ],
 )
