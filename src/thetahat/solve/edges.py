@@ -171,7 +171,7 @@ def _finish(objective: Objective, peak: Peak, scales: Floats) -> Peak:
         if objective.prior is not None:  # a curved prior leaves a plateau only in the coordinates that it spares
             spared = _survey(objective, point, free & objective.unrestrained, scales)
             directions = np.hstack([spared.directions(spared.basis()), directions])
-        point, flat, improved = _centred(objective, point, free, scales, directions, peak.tolerance)
+        point, flat, improved = _centred(objective, point, near, free, scales, directions, peak.tolerance)
         active = [row for row in basis if near.reached[row]]
         touching = near.slopes[active].any(axis=0) | flat
         # What no edge determines is smooth, and is finished by Newton's method.
@@ -186,13 +186,19 @@ def _finish(objective: Objective, peak: Peak, scales: Floats) -> Peak:
 
 
 def _centred(
-    objective: Objective, point: Floats, free: Mask, scales: Floats, directions: Floats, tolerance: float
+    objective: Objective,
+    point: Floats,
+    near: _Surroundings,
+    free: Mask,
+    scales: Floats,
+    directions: Floats,
+    tolerance: float,
 ) -> tuple[Floats, Mask, bool]:
     """Looks both ways along each direction, as far as the next edge, and moves to the middle of a plateau.
 
     Returns the point, the coordinates in which the top is flat, and whether there was a way up.
     """
-    flat, near = np.zeros(len(point), dtype=bool), _survey(objective, point, free, scales)
+    flat = np.zeros(len(point), dtype=bool)
     value = objective(point, 0).value
     for direction in directions.T:
         rates = near.slopes @ direction

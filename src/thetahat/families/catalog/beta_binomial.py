@@ -5,8 +5,6 @@ The density is arranged to turn into the Binomial's as a and b grow together.
 
 from dataclasses import replace
 
-from sympy import loggamma
-
 from thetahat.families.catalog import beta, binomial
 from thetahat.families.family import Family, Support, y
 from thetahat.families.ranges import COUNT, POSITIVE
@@ -14,14 +12,13 @@ from thetahat.special import log1p, log_rising
 
 n, a, b = binomial.n, beta.a, beta.b
 overdispersion = log_rising(a, y) + log_rising(b, n - y) - log_rising(a + b, n)
-choices = loggamma(n + 1) - loggamma(y + 1) - loggamma(n - y + 1)
 
 FAMILY = Family(
     name="BetaBinomial",
     about="successes in n trials whose probability varies from row to row",
     parameters={n: COUNT, a: POSITIVE, b: POSITIVE},
     support=Support(0, n, discrete=True),
-    logdensity=choices - y * log1p(b / a) - (n - y) * log1p(a / b) + overdispersion,
+    logdensity=binomial.log_choices - y * log1p(b / a) - (n - y) * log1p(a / b) + overdispersion,
     mean=n * a / (a + b),
     sample=lambda generator, n, a, b: generator.binomial(n.astype(int), generator.beta(a, b)),
     guess=lambda sample: [[1, total * sample.share, total * (1 - sample.share)] for total in (10, 1)],

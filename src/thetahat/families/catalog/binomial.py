@@ -8,13 +8,14 @@ from thetahat.families.ranges import COUNT, PROBABILITY
 from thetahat.families.shapes import binary
 
 n, p = COUNT.symbol("n"), PROBABILITY.symbol("p")
+log_choices = loggamma(n + 1) - loggamma(y + 1) - loggamma(n - y + 1)
 
 FAMILY = Family(
     name="Binomial",
     about="successes in n trials",
     parameters={n: COUNT, p: PROBABILITY},
     support=Support(0, n, discrete=True),
-    logdensity=loggamma(n + 1) - loggamma(y + 1) - loggamma(n - y + 1) + y * log(p) + (n - y) * log(1 - p),
+    logdensity=log_choices + y * log(p) + (n - y) * log(1 - p),
     tails=Dual(beta.FAMILY, (y + 1, n - y), at=p),
     mean=n * p,
     sample=lambda generator, n, p: generator.binomial(n.astype(int), p),
