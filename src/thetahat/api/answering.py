@@ -100,7 +100,7 @@ class Answers:
         try:
             return find(*arguments)
         except ConvergenceError as error:
-            warnings.warn(f"The interval for {name} is NaN. {error}", stacklevel=4)
+            warnings.warn(f"The interval for {name} is NaN. {error}", stacklevel=5)
             return FAILED
 
     def for_summary(self, level: Any = 0.95) -> list[Interval]:

@@ -14,6 +14,7 @@ from thetahat.api.candidates import KINDS, candidates
 from thetahat.api.fitting import fit_table
 from thetahat.api.inferring import check_choice
 from thetahat.api.questions import check_whole
+from thetahat.api.quiet import quiet
 from thetahat.api.request import Request, request
 from thetahat.api.result import Fit
 from thetahat.api.sameness import require_same_rows
@@ -61,6 +62,7 @@ class _Entry:
         return self.fit is not None and math.isfinite(self.fit.loglik)
 
 
+@quiet
 def compare(
     models: str | Iterable[str | Fit] | Mapping[str, str | Fit],
     data: object = None,

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from thetahat.api.provenance import Provenance
+from thetahat.api.quiet import Quiet
 from thetahat.api.request import Request
 from thetahat.certify import Certificate, Solution
 from thetahat.data import Table
@@ -41,7 +42,7 @@ class Evidence:
         return self._glimpse() == self._witness
 
 
-class Estimates:
+class Estimates(Quiet):
     def __init__(self, request: Request, solution: Solution, provenance: Provenance, evidence: Evidence | None) -> None:
         self.request, self.solution, self.provenance, self._evidence = request, solution, provenance, evidence
 

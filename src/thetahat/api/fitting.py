@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from thetahat.api.estimates import Evidence
 from thetahat.api.provenance import Provenance, provenance
+from thetahat.api.quiet import quiet
 from thetahat.api.request import Request, request
 from thetahat.api.result import Fit
 from thetahat.certify import Solution, solve
@@ -17,6 +18,7 @@ from thetahat.objective.scheme import Limit
 from thetahat.partitioned import Reading, source_of, survey
 
 
+@quiet
 def fit(
     model: str,
     data: object,

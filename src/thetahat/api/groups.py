@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from thetahat.api.fitting import fit_table
+from thetahat.api.quiet import Quiet, quiet
 from thetahat.api.request import Request, request
 from thetahat.api.result import Fit
 from thetahat.arrays import Integers
@@ -32,6 +33,7 @@ _COLUMNS = ("parameter", "estimate", "se", "status", "reason")
 _FEWEST_TOGETHER = 8
 
 
+@quiet
 def fit_groups(model: str, data: object, by: str | Sequence[str], **options: Any) -> Groups:
     """Fits the model to each group of rows, with the answer and the verdict that `fit` gives that group alone.
 
@@ -60,7 +62,7 @@ def fit_groups(model: str, data: object, by: str | Sequence[str], **options: Any
     return groups
 
 
-class Groups(Mapping[Any, Fit]):
+class Groups(Quiet, Mapping[Any, Fit]):
     """The result of `fit_groups`: the Fit of each group that has an answer, by its label or tuple of labels.
 
     `errors` holds the error of each other group, which indexing by that group raises.

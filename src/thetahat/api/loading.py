@@ -11,6 +11,7 @@ import numpy as np
 
 from thetahat.api.estimates import Evidence
 from thetahat.api.provenance import Provenance
+from thetahat.api.quiet import quiet
 from thetahat.api.request import Request, request
 from thetahat.api.result import Fit
 from thetahat.api.saving import FORMAT, LEARNT, VERSION, checksum
@@ -33,6 +34,7 @@ from thetahat.symbolic.unknowns import edge_variable, unknowns_of
 T = TypeVar("T")
 
 
+@quiet
 def load(path: PathLike, data: object = None) -> Fit:
     """A fit that `Fit.save` wrote. It predicts and summarises as it stands.
 

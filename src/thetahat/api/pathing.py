@@ -10,6 +10,7 @@ import numpy as np
 from thetahat.api.estimates import Evidence
 from thetahat.api.fitting import prepared
 from thetahat.api.paths import Path
+from thetahat.api.quiet import quiet
 from thetahat.api.request import Request, request
 from thetahat.arrays import Floats, Integers
 from thetahat.certify.tracing import Tracer
@@ -26,6 +27,7 @@ from thetahat.solve.trail import Trail
 MOST_VALUES = 10_000
 
 
+@quiet
 def path(model: str, data: object, over: str | Mapping[str, Any], cv: int | None = None, **options: Any) -> Path:
     """Fits a model at each of a series of values of one constant, each fit starting from the last.
 

@@ -13,6 +13,7 @@ import pandas as pd
 
 from thetahat.api.estimates import Evidence
 from thetahat.api.provenance import Provenance
+from thetahat.api.quiet import Quiet
 from thetahat.api.request import Request
 from thetahat.api.result import Fit
 from thetahat.arrays import Floats, Mask
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Fits(Sequence[Fit]):
+class Fits(Quiet, Sequence[Fit]):
     """Each is put together when asked for, so that a path never holds many large Hessians."""
 
     def __init__(self, asked: Request, provenance: Provenance, table: Table, trail: Trail, stops: list[Stop]):
@@ -61,7 +62,7 @@ class Fits(Sequence[Fit]):
         return Fit(replace(self._asked, fixed=solution.layout.fixed), replace(solution), self._provenance, evidence)
 
 
-class Path:
+class Path(Quiet):
     """The result of `thetahat.path`. `fits` has a Fit for each of `values`, in their order."""
 
     def __init__(

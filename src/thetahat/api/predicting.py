@@ -221,7 +221,7 @@ class Predicting(Inferring):
                 warnings.warn(
                     f"The interval is NaN, since there is no standard error for {listing(self.solution.no_error)}. "
                     "Fit.quantile and Fit.estimate work from the likelihood itself.",
-                    stacklevel=3 if predictive else 4,
+                    stacklevel=4 if predictive else 5,
                 )
                 break
             limits[:, piece] = forecast.prediction(level) if predictive else forecast.confidence(target, level)

@@ -9,6 +9,7 @@ from scipy.special import chdtrc
 
 from thetahat.api.estimates import Estimates
 from thetahat.api.questions import check_whole
+from thetahat.api.quiet import quiet
 from thetahat.api.sameness import require_same_rows
 from thetahat.errors import DataError, ModelError
 from thetahat.inference.nesting import embedding, simulated_statistics
@@ -33,6 +34,7 @@ class LikelihoodRatio:
         return f"{test} {self.reason}".strip()
 
 
+@quiet
 def lr_test(small: Estimates, large: Estimates, *, replicates: int = 199, seed: int = 0) -> LikelihoodRatio:
     """Tests whether the larger model fits better than chance would allow, were the smaller one true.
 

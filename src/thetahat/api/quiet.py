@@ -1,0 +1,34 @@
+"""Keeping NumPy's floating-point warnings from the user.
+
+A likelihood is tried at points where it overflows or has no value, and the code looks at what comes back. So such a
+warning says nothing about a result, and it is turned off where a call enters the library.
+"""
+
+import inspect
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def quiet(function: Function) -> Function:
+    return np.errstate(all="ignore")(function)
+
+
+class Quiet:
+    """A subclass has all its public methods and properties made quiet, so that a new one cannot be forgotten."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name, member in list(vars(cls).items()):
+            if name.startswith("_") and name not in ("__getitem__", "__repr__", "_repr_html_"):
+                continue
+            if inspect.isfunction(member):
+                setattr(cls, name, quiet(member))
+            elif isinstance(member, cached_property):
+                member.func = quiet(member.func)
+            elif isinstance(member, property) and member.fget is not None:
+                setattr(cls, name, member.getter(quiet(member.fget)))
