@@ -39,6 +39,17 @@ class Interval(NamedTuple):
     method: str
     p_value: float = math.nan  # two-sided, against zero
 
+    def reconciled(self, level: float) -> "Interval":
+        """With its p-value under 1 - level exactly if it leaves out zero.
+
+        Both are read off one curve, but each to a tolerance, which could part them when an end is next to zero.
+        """
+        if math.isnan(self.p_value):
+            return self
+        if self.low <= 0 <= self.high:  # 1 - 0.95 is a little over 0.05, and either may be compared with
+            return self._replace(p_value=max(self.p_value, min(1.0, (1 - level) * (1 + 1e-9))))
+        return self._replace(p_value=min(self.p_value, (1 - level) * (1 - 1e-9)))
+
 
 NO_INTERVAL = Interval(math.nan, math.nan, "none")
 
@@ -84,6 +95,9 @@ class Intervals:
 
     def interval(self, target: Target, level: float, method: str | None, tested: bool = False) -> Interval:
         """`method` is "rstar", "profile", "wald" or None. `tested` asks for the p-value too."""
+        return self._interval(target, level, method, tested).reconciled(level)
+
+    def _interval(self, target: Target, level: float, method: str | None, tested: bool) -> Interval:
         if target.name is not None and self._collapses:
             against_rest = self._against_the_rest(self.value(target))
             layout = against_rest.solution.layout
@@ -272,8 +286,8 @@ class Intervals:
             raise InapplicableError
         p_value = math.nan
         if tested:
-            with contextlib.suppress(InapplicableError, ConvergenceError):
-                p_value = 2 * float(ndtr(-abs(modified.at_value(target.straightened_zero))))
+            with contextlib.suppress(ConvergenceError):
+                p_value = 2 * float(ndtr(-modified.highest_root(target.straightened_zero, root)))
         return Interval(target.from_straightened(low), target.from_straightened(high), "rstar", p_value)
 
     def _by_profile(self, target: Target, level: float, tested: bool) -> Interval:
@@ -291,7 +305,6 @@ class Intervals:
         interval = Interval(low, high, "penalised profile" if penalised else "profile")
         if tested:
             with contextlib.suppress(ConvergenceError):
-                zero = target.straightened_zero
-                root = math.sqrt(2 * stairs.drop(zero)) if stairs else profile.at_value(zero).root
-                return interval._replace(p_value=reference.p_value(root))
+                at_zero = (stairs or profile).highest_root(target.straightened_zero, root)
+                return interval._replace(p_value=reference.p_value(at_zero))
         return interval

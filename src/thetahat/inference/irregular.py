@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, ndtri_exp
 
 from thetahat.arrays import Mask
 from thetahat.certify import Solution
@@ -28,13 +28,23 @@ class Calibration:
     mean_drop: float = 1.0
 
     def root(self, level: float) -> float:
-        normal = -float(ndtri((1 - level) / 2))
+        return self._root(math.log1p(-level))
+
+    def _root(self, log_tail: float) -> float:
+        normal = -float(ndtri_exp(log_tail - math.log(2)))
         if not self.exponential:
             return normal
-        return normal + self.exponential * (math.sqrt(-2 * self.mean_drop * math.log1p(-level)) - normal)
+        return normal + self.exponential * (math.sqrt(-2 * self.mean_drop * log_tail) - normal)
 
     def p_value(self, root: float) -> float:
-        return math.exp(-root * root / 2 / self.mean_drop) if self.exponential > 0.5 else 2 * float(ndtr(-abs(root)))
+        """One less the level whose cutoff is this root."""
+        if not self.exponential:
+            return 2 * float(ndtr(-abs(root)))
+        low, high = -750.0, 0.0
+        for _ in range(60):
+            middle = (low + high) / 2
+            low, high = (middle, high) if self._root(middle) > abs(root) else (low, middle)
+        return math.exp(high)
 
 
 def on_support(solution: Solution) -> Mask:

@@ -1,5 +1,6 @@
 """Following a target's profile likelihood outward, to a given drop or a given value."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,13 +14,14 @@ from thetahat.inference.estimands import Target
 from thetahat.inference.surface import Pull, Spot, Surface
 
 _STEPS = 100
+_HASTY_STEPS = 6
 _LONGEST_ON_A_LOG_SCALE = 10.0
 _SCOUTED_DROP = 0.3
 _CERTAIN = 39.0  # a root whose Normal tail underflows
 _CONCLUSIVE = 4.0  # a root whose p-value, under 0.0001, will do as a bound
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Probe:
     """A point of the profile."""
 
@@ -49,31 +51,37 @@ class Profile:
     def value_at(self, root: float) -> float:
         return root if math.isinf(root) and self.spread else self.at_root(root).value_at(root)
 
-    def at_value(self, value: float) -> Probe:
-        """Or the furthest probe on the way, once the root leaves no doubt."""
+    def highest_root(self, value: float, needed: float, adjustment: Callable[[Probe], float] = lambda _: 0) -> float:
+        """The highest adjusted root on the way to a value, which is the lowest at which an interval reaches it.
+
+        A rise of the likelihood further out is another peak, such as this one with its labels swapped. Past `needed`,
+        and past any doubt, the walk goes on only while that is easy, so the result there may be too low.
+        """
         side = 1 if value > self.estimate else -1
 
-        def remaining(probe: Probe) -> tuple[float, float]:
-            gap = value - probe.value
-            settled = abs(probe.root) > _CERTAIN and side * gap > 0
-            return 0 if settled else gap / min(probe.unit, self._reach(side, probe)), gap
+        def walk(enough: float, hasty: bool) -> Probe:
+            def remaining(probe: Probe) -> tuple[float, float]:
+                gap = value - probe.value
+                if side * gap > 0 and side * probe.root > enough and side * (probe.root + adjustment(probe)) > enough:
+                    return 0, gap
+                return gap / min(probe.unit, self._reach(side, probe)), gap
 
-        def lowest_on_the_way() -> Probe:
-            passed = (p for p in self._probes[side] if side * (value - p.value) > 0)
-            return max(passed, key=lambda p: abs(p.root), default=self._probes[side][0])
+            return self._seek(side, remaining, 1e-3, hasty)
 
-        try:
-            probe = self._seek(side, remaining, 1e-3)
-        except ConvergenceError:
-            if side not in self._probes or abs(lowest_on_the_way().root) < _CONCLUSIVE:
-                raise
-            return lowest_on_the_way()
-        if probe.is_limit and side * (value - probe.value) > 0:
-            return replace(probe, root=side * math.inf)
-        if abs(lowest_on_the_way().root) > abs(probe.root) + 0.01 and self._probes[side][0] is not lowest_on_the_way():
-            return lowest_on_the_way()  # the rise beyond it is another peak, such as this one with its labels swapped
-        gap = (value - probe.value) / probe.unit if probe.unit and not probe.is_limit else math.inf
-        return replace(probe, value=value, root=probe.root + gap) if abs(gap) < 1 else probe
+        last = None
+        with contextlib.suppress(ConvergenceError):
+            last = walk(max(needed, _CONCLUSIVE), hasty=False)
+            last = last if last.is_limit else walk(_CERTAIN, hasty=True)
+        passed = [p for p in self._probes.get(side, []) if side * (value - p.value) > 0 and side * p.root > 1]
+        roots = [side * (p.root + adjustment(p)) for p in passed]
+        if last is not None:
+            if last.is_limit and side * (value - last.value) > 0:
+                return math.inf
+            gap = (value - last.value) / last.unit if last.unit and not last.is_limit else 0
+            roots.append(side * (last.root + adjustment(last) + (gap if abs(gap) < 0.01 else 0)))
+        if not roots:
+            raise failure()
+        return abs(max(roots))
 
     @cached_property
     def spread(self) -> float:
@@ -133,8 +141,8 @@ class Profile:
         unitless = on_log_scale and self.target.graph in self.target.variables
         return min(reach, _LONGEST_ON_A_LOG_SCALE) if unitless else reach
 
-    def _probe(self, side: int, start: Spot, pull: Pull) -> Probe | None:
-        spot = self.surface.pulled(start, pull)
+    def _probe(self, side: int, start: Spot, pull: Pull, hasty: bool = False) -> Probe | None:
+        spot = self.surface.pulled(start, pull, hasty)
         if spot is None:
             return None
         value = self.target.value(spot.point)
@@ -145,17 +153,20 @@ class Profile:
         unit = root / abs(force) if side * force > 0 and root else math.inf
         return Probe(spot, value, side * root, force, unit)
 
-    def _step(self, side: int, start: Probe, step: float) -> Probe | None:
+    def _step(self, side: int, start: Probe, step: float, hasty: bool) -> Probe | None:
         """A step that fails is tried again shorter."""
-        for length in step * 0.25 ** np.arange(5):
+        for length in step * 0.25 ** np.arange(1 if hasty else 5):
             unit = min(start.unit, self._reach(side, start) / 2, max(start.unit * 1e-3, abs(length) * 1e3))
             expected = start.force + (length / unit / unit if unit == start.unit else 0)
             width = unit / (100 if self.target.is_linear else 10)  # a narrow valley is slow to follow if it bends
-            if probe := self._probe(side, start.spot, Pull(self.target, start.value + length, expected, width)):
+            pull = Pull(self.target, start.value + length, expected, width)
+            if probe := self._probe(side, start.spot, pull, hasty):
                 return probe
         return None
 
-    def _seek(self, side: int, remaining: Callable[[Probe], tuple[float, float]], tolerance: float) -> Probe:
+    def _seek(
+        self, side: int, remaining: Callable[[Probe], tuple[float, float]], tolerance: float, hasty: bool = False
+    ) -> Probe:
         """`remaining` is what lies between a probe and the goal, in the root and in the target."""
         with np.errstate(all="ignore"):
             if side not in self._probes:
@@ -163,7 +174,7 @@ class Profile:
             probes, gains = self._probes[side], []
             if probes[0].is_limit:
                 return probes[0]
-            for attempt in range(_STEPS):
+            for attempt in range(_HASTY_STEPS if hasty else _STEPS):
                 short = [probe for probe in probes if side * remaining(probe)[0] > 0]
                 past = [probe for probe in probes if side * remaining(probe)[0] <= 0]
                 inner = max(short, key=lambda p: side * p.value, default=None)
@@ -182,7 +193,7 @@ class Profile:
                         step = math.copysign(
                             min(abs(outer.value - near) / 2, self._reach(side, start)), side if inner else -side
                         )
-                if (probe := self._step(side, start, step)) is None:
+                if (probe := self._step(side, start, step, hasty)) is None:
                     raise failure()
                 probes.append(probe)
                 gains.append(side * (probe.root - start.root) if outer is None else math.inf)

@@ -6,7 +6,6 @@ quantile. For counts, mixtures and censored rows it is Skovgaard's: the log-like
 """
 
 import math
-from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -151,11 +150,14 @@ def _quantile_slopes(objective: Objective) -> list[Node]:
 class ModifiedRoot:
     def __init__(self, tangent: Tangent, profile: Profile) -> None:
         self.tangent, self.profile = tangent, profile
+        self._adjustments: dict[Probe, float] = {}
 
     def _adjustment(self, probe: Probe) -> float:
         if abs(probe.root) < _NEAR_ZERO:
             probe = self.profile.at_root(math.copysign(2 * _NEAR_ZERO, probe.root), _NEAR_ZERO)
-        return self.tangent.adjustment(self.profile.target, probe)
+        if probe not in self._adjustments:
+            self._adjustments[probe] = self.tangent.adjustment(self.profile.target, probe)
+        return self._adjustments[probe]
 
     def value_at(self, modified: float) -> float:
         """The target's value where r* is as given, by the secant method in r."""
@@ -178,13 +180,13 @@ class ModifiedRoot:
             tolerance = 0.2 * abs(root - probe.root)
         raise InapplicableError
 
-    def at_value(self, value: float) -> float:
-        probe = self.profile.at_value(value)
-        if math.isinf(probe.root):
-            return probe.root
-        # The probe's root has been carried the last short way to the value; its adjustment needs the root it had.
-        drop = max(0, self.profile.surface.peak.sums.value - probe.spot.sums.value)
-        try:
-            return probe.root + self._adjustment(replace(probe, root=math.copysign(math.sqrt(2 * drop), probe.root)))
-        except InapplicableError:  # far beyond the interval's end, whose adjustment is then the best there is
-            return probe.root + self._adjustment(self.profile.at_root(math.copysign(2, probe.root), 0.5))
+    def highest_root(self, value: float, needed: float) -> float:
+        """The highest |r*| on the way to a value."""
+
+        def adjustment(probe: Probe) -> float:
+            try:
+                return self._adjustment(probe)
+            except InapplicableError:  # beyond the interval's end, where the nearest adjustment is the best there is
+                return self._adjustments[min(self._adjustments, key=lambda known: abs(known.root - probe.root))]
+
+        return self.profile.highest_root(value, needed, adjustment)

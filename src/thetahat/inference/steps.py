@@ -70,6 +70,12 @@ class Stairs:
             last, outer = (middle, outer) if self.drop(middle) <= allowed else (last, middle)
         return [*inner, last]
 
+    def highest_root(self, value: float, needed: float) -> float:
+        """The lowest root at which the interval, which spans all the stairs allowed, reaches a value."""
+        side, drop = 1 if value > self.estimate else -1, self.drop(value)
+        further = (p for p in self._within(side, min(drop, needed**2 / 2)) if 0 < side * (p - value) < math.inf)
+        return math.sqrt(2 * min([drop, *map(self.drop, further)]))
+
     def interval(self, root: float) -> tuple[float, float]:
         """The target's extremes over all the stairs that are allowed."""
         allowed = root * root / 2

@@ -93,15 +93,15 @@ class Surface:
                 nearest = lengths[lengths > 0].min(initial=nearest)
         return float(nearest)
 
-    def pulled(self, start: Spot, pull: Pull) -> Spot | None:
-        """None if the climb fails."""
+    def pulled(self, start: Spot, pull: Pull, hasty: bool = False) -> Spot | None:
+        """None if the climb fails. A hasty one gets only a few of Newton's steps."""
         point, likelihood = self._awake(start, pull.target), self.objective.likelihood
         if start.smooth and not self._is_kinked:
             known = start if point is start.point else None
-            ascent = self._climb(self.function, pull, point, known)
+            ascent = self._climb(self.function, pull, point, known, 10 if hasty else 150)
             if _has_arrived(ascent):
                 return Spot(ascent.point, self.function(ascent.point, 2))
-        if not edges_of(self.objective):
+        if hasty or not edges_of(self.objective):
             return None
         if likelihood.walls:
             point = self._along_the_walls(self._off_the_walls(point), pull)
