@@ -18,7 +18,7 @@ def test_a_curve_that_overflows_along_its_profiles_is_quiet_whatever_numpy_is_se
 
 
 def test_the_librarys_own_warning_points_at_the_caller():
-    fit = thetahat.fit("y ~ Laplace(mu, b)", [1.0, 2.0, 4.0, 8.0, 9.0])
+    fit = thetahat.fit("y ~ Uniform(0, high)", [1.0, 2.0, 4.0, 8.0, 9.0])
     with pytest.warns(UserWarning, match="no standard error") as caught:
         fit.predict(interval="prediction")
     assert caught[0].filename == __file__
