@@ -1,0 +1,1 @@
+"""Random models over the whole language, each judged by SciPy and by laws. docs/audit.md describes it."""

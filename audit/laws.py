@@ -1,0 +1,260 @@
+"""What must hold of every model, and the findings where it does not."""
+
+import pickle
+import tempfile
+import time
+import traceback
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import thetahat
+from audit.models import Case, generate
+from audit.oracle import REACH, Oracle, Summit
+
+Finding = tuple[str, str]  # its kind, and the particulars
+LAWS = ("verdict", "invariance", "table", "methods")
+# Kinds that are counted, but that no method without a proof could rule out.
+TOLERATED = ("beaten", "refused")
+_TIE = 1e-4  # in the log-likelihood
+
+
+@dataclass
+class Record:
+    seed: int
+    model: str
+    rows: int
+    features: list[str]
+    outcome: str = ""
+    seconds: float = 0.0  # of the processor, to fit and print
+    findings: list[Finding] = field(default_factory=list)
+
+
+def judge(seed: int, laws: tuple[str, ...] = LAWS) -> Record:
+    case, rng = generate(seed), np.random.default_rng(seed)
+    record = Record(seed, case.text, len(case.data["y"]), sorted(case.features))
+    started = time.process_time()
+    result = _watched(record, "fit", lambda: thetahat.fit(case.text, case.data, **case.options))
+    record.outcome, is_fit = _outcome(result), isinstance(result, thetahat.Fit)
+    if is_fit and "table" in laws:
+        _watched(record, "summary", lambda: str(result))
+    record.seconds = time.process_time() - started
+    if result is None:
+        return record
+    if "verdict" in laws:
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            record.findings += (_of_a_fit if is_fit else _of_an_error)(Oracle(case), result, rng)
+    if "invariance" in laws:
+        record.findings += _invariance(record, case, result, np.random.default_rng(seed))
+    if is_fit and "table" in laws and isinstance(table := _watched(record, "to_frame", result.to_frame), pd.DataFrame):
+        record.findings += _of_the_table(table)
+    if is_fit and "methods" in laws:
+        for name, call in _methods(case, result, np.random.default_rng(seed)):
+            _watched(record, name, call)
+    return record
+
+
+def _watched(record: Record, name: str, call: Callable[[], Any]) -> Any:
+    """The answer, or thetahat's own error. Any other error is a finding, and so is a warning that is not its own."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            result = call()
+        except thetahat.ThetahatError as error:
+            result = error
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            record.findings.append(
+                ("raw exception", f"{name}: {error!r} at {Path(place.filename).name}:{place.lineno}")
+            )
+            result = None
+    stray = (w for w in caught if not (w.category is UserWarning and str(w.message).startswith("The interval")))
+    record.findings += sorted({("stray warning", f"{name}: {w.message} at {Path(w.filename).name}") for w in stray})
+    return result
+
+
+def _outcome(result: Any) -> str:
+    return result.certificate.status if isinstance(result, thetahat.Fit) else type(result).__name__
+
+
+def _shown(oracle: Oracle, summit: Summit) -> str:
+    values = ", ".join(f"{name} = {value.item():.5g}" for name, value in oracle.natural(summit.point).items())
+    return f"{summit.value:.6f} at {values}"
+
+
+def _of_a_fit(oracle: Oracle, fit: thetahat.Fit, rng: np.random.Generator) -> Iterator[Finding]:
+    height, reason = fit.logposterior, fit.certificate.reason
+    if not oracle.size or height == np.inf:
+        return
+    estimates = fit.params.to_dict()
+    point = oracle.point_of(estimates)
+    inside = fit.certificate.status != "boundary" and np.abs(point).max() < REACH
+    if inside and np.isfinite(stated := oracle.at(estimates)[0]) and abs(stated - height) > _TIE:
+        yield "false verdict", f"the log-posterior is {stated:.6f} at the estimates, not {height:.6f}"
+    here = Summit(point, height)
+    for radius in (1e-2, 1e-3, 1e-4):
+        nearby = point + radius * rng.standard_normal((100, oracle.size))
+        if not oracle(nearby).max() > height + _TIE * radius:
+            break
+    else:
+        yield "false verdict", f"no peak: next to {height:.6f} is {oracle(nearby).max():.6f}"
+    vague = [k for k, unknown in enumerate(oracle.unknowns) if _is_vague(oracle, fit, point, k, unknown.name)]
+    for k in vague:
+        if any(oracle.stays_level(here, k, sign, 5, 1e-8) for sign in (1, -1)):
+            top = oracle.settled(point)
+            if top.value < height + _TIE:
+                yield "false verdict", f"a plateau in {oracle.unknowns[k].name}: {_shown(oracle, here)}"
+                return
+    proved = "is the highest" in reason
+    for summit in oracle.summits(rng, 4 if proved else 8):
+        if summit.value > height + _TIE and proved:
+            yield "false verdict", f"{height:.6f} is called the highest, but there is {_shown(oracle, summit)}"
+            return
+        if summit.value > height + 10 * _TIE and not oracle.is_left_aside(summit.point):
+            summit = oracle.settled(summit.point)
+            told = "rose higher" in reason and oracle.level_way(summit, 1, _TIE)
+            if not told and not oracle.is_left_aside(summit.point):
+                yield "beaten", f"{height:.6f} by {_shown(oracle, summit)}"
+                return
+
+
+def _is_vague(oracle: Oracle, fit: thetahat.Fit, point: Any, k: int, name: str) -> bool:
+    """Whether an estimate that is not at an end of its range may lie on a plateau."""
+    unknown = oracle.unknowns[k]
+    if fit.params[name] in (unknown.low, unknown.high) or (abs(point[k]) == REACH and np.isfinite(unknown.low)):
+        return False
+    moved = oracle.natural(point + 0.01 * (np.arange(oracle.size) == k))[name].item()
+    return not fit.se[name] < 3000 * abs(moved - fit.params[name])
+
+
+def _of_an_error(oracle: Oracle, error: thetahat.ThetahatError, rng: np.random.Generator) -> Iterator[Finding]:
+    if isinstance(error, thetahat.ConvergenceError | thetahat.ModelError) or not oracle.size:
+        yield "refused", f"{type(error).__name__}: {error}"
+        return
+    summits = oracle.summits(rng, 12)
+    if isinstance(error, thetahat.DataError):
+        if np.isfinite(summits[0].value):
+            yield "false verdict", f"{error} But there is {_shown(oracle, summits[0])}"
+        return
+    best = max((oracle.settled(summit.point) for summit in summits[:2]), key=lambda summit: summit.value)
+    if not np.isfinite(best.value) or oracle.is_left_aside(best.point):
+        return
+    if oracle.level_way(best, 0.3 if isinstance(error, thetahat.NotIdentifiedError) else 1.5, _TIE):
+        return
+    # The way up may begin far from the best peak, so it is looked for from afar and from what the error says.
+    limit = getattr(error, "limit", None)
+    hint = {name: value.item() for name, value in oracle.natural(best.point).items()}
+    hinted = oracle.point_of(hint | ({} if limit is None else limit.to_dict()))
+    cloud = np.clip(
+        hinted + rng.standard_normal((4000, oracle.size)) * rng.choice([0, 0.3, 1, 4], (4000, oracle.size)),
+        -REACH,
+        REACH,
+    )
+    order = np.argsort(-oracle(cloud))
+    for start in cloud[np.r_[order[:10], order[10:2000:40]]]:
+        if (summit := oracle.climb(start, steps=200)).value > best.value - 1:
+            summit = oracle.climb(summit.point, steps=600)
+        if summit.value > best.value + _TIE / 10:
+            best = oracle.settled(summit.point)
+            if oracle.is_left_aside(best.point) or oracle.level_way(best, 0.3, _TIE):
+                return
+    yield "false verdict", f"no witness for {type(error).__name__}: {error} The peak is {_shown(oracle, best)}"
+
+
+def _invariance(record: Record, case: Case, result: Any, rng: np.random.Generator) -> Iterator[Finding]:
+    """All the changes that the model allows are made at once, and one by one only if that changes the answer."""
+    changes = [
+        "order",
+        *sorted(case.free_of if "start" not in case.options else ()),
+        *["weights"] * ("count" in case.data),
+    ]
+    seed = int(rng.integers(1 << 30))
+    if difference := _difference(record, case, result, changes, seed):
+        alone = [change for change in changes if _difference(record, case, result, [change], seed)]
+        yield "not invariant", f"under {', '.join(alone or changes)}: {difference}"
+
+
+def _difference(record: Record, case: Case, result: Any, changes: list[str], seed: int) -> str:
+    rng, data, options = np.random.default_rng(seed), dict(case.data), dict(case.options)
+    unit, x_unit = (10.0 ** rng.integers(-4, 5) if f"{name} unit" in changes else 1.0 for name in "yx")
+    origin = rng.choice([-30, 100]) * ("y origin" in changes)
+    data["x"] = (data["x"] + rng.choice([-3, 10]) * ("x origin" in changes)) * x_unit
+    data |= {name: (data[name] + origin) * unit for name in ("y", "upper") if name in data}
+    if "truncated" in options:
+        options["truncated"] = [end if end is None else (end + origin) * unit for end in options["truncated"]]
+    rows = np.arange(len(data["y"]))
+    if "weights" in changes:
+        rows = np.repeat(rows, data[options.pop("weights")].astype(int))
+    rows = rng.permutation(rows) if "order" in changes else rows
+    data = {name: column[rows] for name, column in data.items()}
+    twin = _watched(record, "fit", lambda: thetahat.fit(case.text, data, **options))
+    if _outcome(twin) != _outcome(result):
+        return f"{_outcome(result)} becomes {_outcome(twin)}"
+    if not isinstance(twin, thetahat.Fit):
+        return ""
+    oracle = Oracle(case)
+    height = twin.logposterior + np.log(unit) * oracle.counts[oracle.exact].sum()
+    return "" if np.isclose(height, result.logposterior, 0, _TIE) else f"{result.logposterior:.6f} becomes {height:.6f}"
+
+
+def _of_the_table(table: pd.DataFrame) -> Iterator[Finding]:
+    for row in table.itertuples():
+        if row.method == "failed":
+            yield "refused", f"no interval for {row.parameter}"
+        elif not np.isnan(row.p_value + row.low + row.high * 0) and (row.p_value < 0.05) == (row.low <= 0 <= row.high):
+            yield "p-value", f"{row.parameter} has p = {row.p_value:.4g} beside {row.low:.4g} to {row.high:.4g}"
+
+
+def _methods(case: Case, fit: thetahat.Fit, rng: np.random.Generator) -> Iterator[tuple[str, Callable[[], Any]]]:
+    """Each public method, with the share of the cases that it is tried on, which is smaller for the slow ones."""
+    new = {name: column[:2] for name, column in case.data.items()}
+    at = {name: new[name][0] for name in "xzg"}
+    first = f"`{fit.params.index[0]}`" if len(fit.params) else "1"
+    calls: dict[str, tuple[float, Callable[[], Any]]] = {
+        "predict": (1, fit.predict),
+        "simulate": (0.5, lambda: fit.simulate(seed=0)),
+        "residuals": (0.5, fit.residuals),
+        "robust": (0.3, lambda: fit.covariance("robust", cluster="g")),
+        "expected": (0.15, lambda: fit.std_errors("expected")),
+        "least squares": (0.2, lambda: fit.std_errors("least_squares")),
+        "pickle": (0.15, lambda: pickle.loads(pickle.dumps(fit)).predict()),
+        "save": (0.15, lambda: _in_a_folder(lambda folder: str(thetahat.load(fit.save(folder / "fit.json"))))),
+        "prediction": (0.15, lambda: fit.predict(new, interval="prediction")),
+        "confidence": (0.08, lambda: fit.predict(new, interval="confidence")),
+        "estimate": (0.08, lambda: fit.estimate(f"exp({first}/10)")),
+        "quantile": (0.08, lambda: fit.quantile(0.9, at)),
+        "wald": (0.1, lambda: fit.confint(0.9, "wald")),
+        "profile": (0.04, lambda: fit.confint(0.9, "profile")),
+        "bootstrap": (0.02, lambda: fit.confint(0.8, "bootstrap", replicates=19)),
+        "bias_corrected": (0.04, fit.bias_corrected),
+        "lr_test": (0.04, lambda: _against_one_held(case, fit)),
+        "plot": (0.02, lambda: _plotted(fit)),
+        "derive": (0.01, lambda: str(fit.derive())),
+        "report": (0.003, lambda: _in_a_folder(lambda folder: fit.report(folder / "fit.html"))),
+    }
+    return ((name, call) for name, (share, call) in calls.items() if rng.random() < share)
+
+
+def _in_a_folder(call: Callable[[Path], Any]) -> Any:
+    with tempfile.TemporaryDirectory() as folder:
+        return call(Path(folder))
+
+
+def _against_one_held(case: Case, fit: thetahat.Fit) -> Any:
+    held = {unknown.name: unknown.truth for unknown in case.unknowns[-1:]}
+    options = case.options | {"fixed": case.options.get("fixed", {}) | held, "start": None}
+    return thetahat.lr_test(thetahat.fit(case.text, case.data, **options), fit, replicates=19)
+
+
+def _plotted(fit: thetahat.Fit) -> None:
+    from matplotlib import pyplot
+
+    pyplot.switch_backend("agg")
+    figure = fit.plot()
+    figure.canvas.draw()
+    pyplot.close(figure)
