@@ -123,13 +123,18 @@ Operand = Node | float
 _interned: WeakValueDictionary[tuple[str, str, tuple[Node, ...]], Node] = WeakValueDictionary()
 
 
+def _union(a: frozenset[Node], b: frozenset[Node]) -> frozenset[Node]:
+    """Shares a set where it can. With many variables, a set for each node would be most of a graph's memory."""
+    return a if a is b or b <= a else b if a <= b else a | b
+
+
 def _make(op: str, *args: Node, label: str = "") -> Node:
     key = (op, label, args)
     if (known := _interned.get(key)) is not None:
         return known
     made = Node()
     made.op, made.args, made.label = op, args, label
-    made.inputs = frozenset().union(*(arg.inputs for arg in args))
+    made.inputs = reduce(_union, (arg.inputs for arg in args), frozenset())
     if op in ("variable", "index"):
         made.inputs |= {made}
     elif op == "sum":

@@ -14,8 +14,8 @@ from thetahat.inference.distribution import RowDistribution
 from thetahat.kernels.arrays import evaluate
 from thetahat.language import bind
 from thetahat.special import textbook
-from thetahat.symbolic.calculus import gradient_and_hessian
 from thetahat.symbolic.convert import to_graph
+from thetahat.symbolic.expansion import expansion_of
 from thetahat.symbolic.law import Law
 
 every_family = pytest.mark.parametrize("name", BY_NAME)
@@ -86,13 +86,13 @@ def test_derivatives_equal_sympys_of_the_textbook_density(name):
     values = counterpart.draw(rng, 1.0)
     symbols = [model.known[name] for name in counterpart.names]
     density = textbook(model.likelihood.logdensity)
-    gradient, hessian = gradient_and_hessian(law.logdensity(AT), variables)
-    wanted = [*(density.diff(s) for s in symbols), *(density.diff(symbols[j], symbols[k]) for j, k in hessian)]
+    expansion = expansion_of(law.logdensity(AT), variables)
+    wanted = [*(density.diff(s) for s in symbols), *(density.diff(symbols[j], symbols[k]) for j, k in expansion.pairs)]
     function = sympy.lambdify([families.y, *symbols], wanted, [{"DiracDelta": lambda x: 0}, "mpmath"])
     for at in counterpart.frozen(*values).ppf(np.array([1e-6, 0.3, 1 - 1e-6])):
         with mpmath.workdps(60):
             expected = [float(value) for value in function(*map(mpmath.mpf, [at, *values]))]
-        got = evaluate([*gradient, *hessian.values()], {AT: at, **dict(zip(variables, values, strict=True))})
+        got = evaluate(expansion.outputs(2)[1:], {AT: at, **dict(zip(variables, values, strict=True))})
         assert got == pytest.approx(expected, rel=1e-8, abs=1e-11)
 
 
@@ -132,10 +132,10 @@ def test_far_tails_and_their_shape_derivatives(call, values, at, survival):
     names = [name for name in call.partition("(")[2].rstrip(")").split(", ") if name != "0"]
     _, law, variables = law_of(call, names)
     logsf = law.tails(AT)[1]
-    gradient, hessian = gradient_and_hessian(logsf, variables)
-    got = evaluate([logsf, *gradient, *hessian.values()], {AT: at, **dict(zip(variables, values, strict=True))})
+    expansion = expansion_of(logsf, variables)
+    got = evaluate(expansion.outputs(2), {AT: at, **dict(zip(variables, values, strict=True))})
     unit = np.eye(len(values), dtype=int)
-    orders = [0 * unit[0], *unit, *(unit[j] + unit[k] for j, k in hessian)]
+    orders = [0 * unit[0], *unit, *(unit[j] + unit[k] for j, k in expansion.pairs)]
     with mpmath.workdps(90):
         exact = [mpmath.mpf(value) for value in values]
         function = lambda *parameters: mpmath.log(survival(mpmath.mpf(at), *parameters))  # noqa: E731

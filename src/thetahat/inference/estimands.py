@@ -83,7 +83,7 @@ class Target:
             value, *outputs = array_function(expansion.outputs(order)).given({})(self.inputs(self.arguments(point)))
             gradient = np.array(outputs[:count]) @ self.rows if order else np.zeros(0)
             curvature = np.zeros((count, count))
-            for (j, k), entry in zip(expansion.pairs, outputs[count:], strict=False):
+            for (j, k), entry in zip(expansion.pairs if order > 1 else (), outputs[count:], strict=False):
                 curvature[j, k] = curvature[k, j] = entry
             return Sums(float(value), gradient, self.rows.T @ curvature @ self.rows if order > 1 else np.zeros((0, 0)))
 
@@ -159,7 +159,8 @@ class _SolvedQuantile(Target):
 
 
 def plain_forms(layout: Layout) -> dict[Node, Form]:
-    return {predictor.variable: Form(np.eye(1, layout.size, k)[0]) for k, predictor in layout.plain.items()}
+    rows = np.equal.outer(list(layout.plain), np.arange(layout.size)).astype(float)
+    return {predictor.variable: Form(row) for row, predictor in zip(rows, layout.plain.values(), strict=True)}
 
 
 def estimate_graph(layout: Layout, name: str) -> tuple[Node, dict[Node, Form]]:

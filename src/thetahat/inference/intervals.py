@@ -24,6 +24,7 @@ from thetahat.inference.surface import Spot, Surface
 from thetahat.inference.wald import Quadratic
 from thetahat.objective import Objective, Rows
 from thetahat.objective.prepare import objective_over
+from thetahat.objective.summing import has_many_levels
 from thetahat.solve.newton import Curvature, Function, maximise, restricted
 from thetahat.solve.peak import space_of
 from thetahat.symbolic.unknowns import RESPONSE, unknowns_of
@@ -99,9 +100,13 @@ class Intervals:
 
     def _interval(self, target: Target, level: float, method: str | None, tested: bool) -> Interval:
         if target.name is not None and self._collapses:
-            against_rest = self._against_the_rest(self.value(target))
-            layout = against_rest.solution.layout
-            return against_rest.interval(parameter(layout, layout.names[1]), level, method)
+            share = self.value(target)
+            if (share, level, method) not in self._of_shares:
+                against_rest = self._against_the_rest(share)
+                layout = against_rest.solution.layout
+                found = against_rest.interval(parameter(layout, layout.names[1]), level, method)
+                self._of_shares[share, level, method] = found
+            return self._of_shares[share, level, method]
         value, error = self.value(target), self.error(target)
         if method is None:
             if self.pivots is not None and (ends := self.pivots.interval(target, error, level)):
@@ -162,6 +167,11 @@ class Intervals:
         plain = not (layout.linear or layout.unknowns.model.priors)
         return self.objective is not None and plain and len(layout.unknowns.probabilities) > 2
 
+    @cached_property
+    def _of_shares(self) -> dict[tuple[float, float, str | None], Interval]:
+        """Those found so far. Many levels have the same count, and so the same interval."""
+        return {}
+
     def _against_the_rest(self, share: float) -> "Intervals":
         """How the other levels divide the rest says nothing of one level's probability, so they can be merged."""
         layout = self.solution.layout
@@ -182,12 +192,14 @@ class Intervals:
         """For one estimate. It is reckoned from sizes, never timed, so that results do not depend on the machine."""
         objective, layout = self.objective, self.solution.layout
         assert objective is not None
-        steps = in_order(objective.expansion.outputs(2))
-        operations = len(steps) * (30 if any(step.op == "sum" for step in steps) else 1)
+        many = has_many_levels(layout)  # their Hessian's graph would take seconds to build, and its length is known
+        steps = in_order(objective.expansion.outputs(0 if many else 2))
+        length = len(steps) + many * len(layout.predictors) ** 2 // 2
+        operations = length * (30 if any(step.op == "sum" for step in steps) else 1)
         terms = sum(len(layout.encodings[predictor.parameter.name].formula.terms) for _, predictor in layout.linear)
         stored = min(layout.size, 4 * terms + len(layout.plain))
         nanoseconds = (
-            2e5 + 2e3 * len(steps) + objective.whole_size * (operations / 4 + stored**2 / 32) + layout.size**3 / 25
+            2e5 + 2e3 * length + objective.whole_size * (operations / 4 + stored**2 / 32) + layout.size**3 / 25
         )
         if not objective.in_memory:  # each pass has to reach the rows, and a profile from an edge takes many more
             nanoseconds += (3e7 + 10 * objective.whole_size * stored) * (10 if layout.unknowns.edges else 1)

@@ -141,12 +141,13 @@ class Layout:
 
     def push(self, point: Floats, directions: Floats) -> Floats:
         """How the estimates move along each column of `directions`: the Jacobian of `natural` times them."""
+        if self._has_first_level:  # the softmax's Jacobian is diag(p) - ppᵀ
+            shares, scores = self.natural(point), np.vstack([np.zeros(directions.shape[1]), directions])
+            return np.asarray(shares[:, None] * (scores - shares @ scores))
         with np.errstate(all="ignore"):
             slopes = array_function(self.unknowns.plain_slopes).given({})(self.scalars(point))
             jacobian = np.array(slopes, dtype=float).reshape(len(self.unknowns.plain_values), len(self.plain))
             plain: Floats = np.nan_to_num(jacobian, posinf=0, neginf=0) @ directions[list(self.plain)]
-        if self._has_first_level:
-            return plain
         moves = np.empty(directions.shape)
         moves[list(self.plain)] = plain
         for block, predictor in self.linear:

@@ -13,7 +13,9 @@ from thetahat.objective.array_sums import ArraySums
 from thetahat.objective.compiled_sums import CompiledSums, kernel_for
 from thetahat.objective.layout import Layout
 from thetahat.objective.rows import Rows, Sums
+from thetahat.objective.softmax_sums import SoftmaxSums
 from thetahat.symbolic.expansion import Expansion
+from thetahat.symbolic.likelihood import Observation, row_likelihood
 from thetahat.symbolic.unknowns import RESPONSE
 
 Summer = Callable[[Floats, int], Sums]  # (point, order of derivatives)
@@ -24,6 +26,11 @@ _FEWEST_ROWS = 2_000
 _OPERATIONS_FOR_ANY_COMPILE = 5_000_000
 _OPERATIONS_FOR_EACH_STATEMENT = 50_000
 _LONG = 1400  # statements. Beyond, a compile takes over five seconds, and has to pay for itself at once
+_MANY_LEVELS = 20  # of a Categorical. Beyond, a statement for each pair of levels costs more than it saves
+
+
+def has_many_levels(layout: Layout) -> bool:
+    return len(layout.unknowns.probabilities) > _MANY_LEVELS
 
 
 def summer(expansion: Expansion, layout: Layout, rows: Rows, constants: Mapping[Node, Any], whole_size: int) -> Summer:
@@ -31,6 +38,8 @@ def summer(expansion: Expansion, layout: Layout, rows: Rows, constants: Mapping[
     if layout.unknowns.model.family.support.discrete and not rows.matrices and len(rows.columns) == 1:
         tally = _tallied(rows)
         rows, whole_size = tally, whole_size if tally is rows else tally.size
+    if has_many_levels(layout) and expansion.value is row_likelihood(layout.unknowns, Observation()).value:
+        return SoftmaxSums(layout, rows)
     compiles = should_compile(expansion, layout, rows, constants, whole_size)
     return (CompiledSums if compiles else ArraySums)(expansion, layout, rows, constants)
 
@@ -39,7 +48,7 @@ def should_compile(expansion: Expansion, layout: Layout, rows: Rows, constants: 
     forced = os.environ.get("THETAHAT_KERNEL")
     if forced and forced not in ("numpy", "compiled"):
         raise ThetahatError(f"THETAHAT_KERNEL is {forced!r}. Set it to numpy or compiled, or unset it.")
-    if os.environ.get("NUMBA_DISABLE_JIT", "0") != "0":
+    if os.environ.get("NUMBA_DISABLE_JIT", "0") != "0" or has_many_levels(layout):
         return False
     if forced or size < _FEWEST_ROWS:
         return forced == "compiled" and rows.size > 0

@@ -64,14 +64,6 @@ def derivative(root: Node, variable: Node) -> Node:
     return Derivative(variable)(root)
 
 
-def gradient_and_hessian(root: Node, variables: Sequence[Node]) -> tuple[list[Node], dict[tuple[int, int], Node]]:
-    """The Hessian has its entries (j, k) for j ≥ k that are not identically zero."""
-    by = [Derivative(variable) for variable in variables]
-    gradient = [d(root) for d in by]
-    entries = {(j, k): by[k](slope) for j, slope in enumerate(gradient) for k in range(j + 1)}
-    return gradient, {pair: entry for pair, entry in entries.items() if entry is not ZERO}
-
-
 def is_affine(root: Node, variables: Collection[Node]) -> bool:
     """Whether the root is a constant plus a multiple of each variable, whatever the other inputs are."""
     if any(n.op in (*_COMPARISONS, "abs") and not n.inputs.isdisjoint(variables) for n in in_order([root])):
