@@ -20,7 +20,7 @@ _LINKS = {
     "probit": (special.ndtri, special.ndtr),
     "cloglog": (lambda p: np.log(-np.log1p(-p)), lambda eta: -np.expm1(-np.exp(eta))),
     "inverse": (lambda x: 1 / x, lambda eta: 1 / eta),
-    "sqrt": (np.sqrt, lambda eta: np.where(eta >= 0, eta**2, np.nan)),
+    "sqrt": (np.sqrt, np.square),
 }
 _TERMS = {"x": ["x"], "z": ["z"], "g": ["g[T.b]", "g[T.c]"], "g:z": ["g[T.b]:z", "g[T.c]:z"], "I(z^2)": ["I(z ** 2)"]}
 _FORMULAS = ["x", "x", "z", "g", "g", "x + g", "x + z", "z + I(z^2)", "g + z + g:z", "z + offset(log(x))"]

@@ -32,7 +32,9 @@ class Part:
         found = {}
         for slot, argument in zip(self.family.slots, self.arguments, strict=True):
             value = argument.value(values)
-            found[slot.name] = np.where((value >= slot.low) & (value <= slot.high), value, np.nan)
+            # SciPy loses its digits as a family nears the limit of a huge shape.
+            high = 1e7 if slot.name in ("precision", "size", "df", "shape", "kappa", "a") else slot.high
+            found[slot.name] = np.where((value >= slot.low) & (value <= high), value, np.nan)
         return found
 
 

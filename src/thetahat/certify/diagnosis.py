@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.arrays import Floats, Integers, Mask
+from thetahat.arrays import Floats, Mask
 from thetahat.certify.existence import separation
 from thetahat.certify.naming import involved, limit_of
 from thetahat.certify.ridges import flat_directions, is_flat_everywhere, not_identified, sensitivities
@@ -14,7 +14,9 @@ from thetahat.language.spelling import listing
 from thetahat.objective import Objective
 from thetahat.solve.newton import Curvature, maximise, restricted
 from thetahat.solve.peak import Peak, settle, space_of
+from thetahat.solve.valley import followed, is_curved, walked
 
+_MOST_PROBED = 6  # coordinates
 WELL_CONDITIONED = 1e-7  # the smallest scaled pivot that needs no second look
 
 
@@ -24,7 +26,7 @@ def smooth_coordinates(peak: Peak) -> Mask:
     return smooth
 
 
-def examined(objective: Objective, peak: Peak, start: Floats, proved: bool) -> Peak:
+def examined(objective: Objective, peak: Peak, start: Floats, proved: bool, tries: int = 2) -> Peak:
     """The peak, perhaps climbed a little further, if it is an isolated maximum."""
     layout, smooth, alone = objective.layout, smooth_coordinates(peak), objective.unrestrained
     if peak.contact:
@@ -32,9 +34,13 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool) -> P
         if (flat & ~smooth).any():  # a ridge among the smooth coordinates alone shows in their curvature
             degenerate = objective.model.family.degenerate
             raise _failure(objective, peak, start) if degenerate else not_identified(involved(layout, directions, flat))
+    for k in peak.ends if peak.ascent.outcome == "converged" and not layout.unknowns.edges else ():
+        if not peak.free[k] and _is_level_inward(objective, peak, k, start):
+            others = {j: upper for j, upper in peak.ends.items() if j != k}
+            raise _undetermined(objective, replace(peak, ends=others), [layout.coordinates[k]])
     curvature = Curvature(restricted(peak.ascent.hessian, smooth))
     sharp = peak.ascent.outcome == "converged" and curvature.pivot > WELL_CONDITIONED
-    if sharp and (proved or not _plateau(objective, peak, smooth).any()):
+    if sharp and (proved or not _doubtful(objective, peak).any()):
         return peak
     if separated := separation(objective, peak):
         raise separated
@@ -47,14 +53,27 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool) -> P
     if not peak.ascent.level:
         raise _failure(objective, peak, start)
 
+    doubtful = _doubtful(objective, peak)
     scores = sensitivities(objective, peak.point)
     directions, flat = flat_directions(scores, smooth & alone, 1e-9 if curvature.definite else 1e-5)
-    if flat.any() and curvature.pivot <= WELL_CONDITIONED:
+    flat &= curvature.pivot <= WELL_CONDITIONED
+    moving = _still_moving(objective, peak, smooth, curvature) & curvature.definite
+    suspects = np.flatnonzero(doubtful | flat | moving)
+    if curvature.definite and all(is_curved(objective, peak, int(k), smooth) for k in suspects[:_MOST_PROBED]):
+        return peak
+    if flat.any():
         raise _flatness(objective, peak, directions, flat)
-    level_sides = _plateau(objective, peak, smooth)
-    if (level_sides == 2).any():  # a parameter that cancels, so that its scores are rounding rather than zero
-        raise not_identified([layout.coordinates[k] for k in np.flatnonzero(level_sides == 2)])
-    running = (level_sides > 0) | (_still_moving(objective, peak, smooth, curvature) & curvature.definite)
+    running = moving
+    for k in np.flatnonzero(doubtful & ~moving)[:_MOST_PROBED] if not moving.any() else ():
+        stride = 0.5 * (1 if layout.unitless[k] else abs(peak.point[k]) + abs(peak.point[k] - start[k]) or 1)
+        walks = [walked(objective, peak, int(k), sign * stride) for sign in (1, -1)]
+        if (top := max(walks, key=lambda walk: walk.value)).value > peak.value + 1e-3 and tries:
+            return examined(objective, followed(objective, top), start, proved, tries - 1)
+        level = [walk for walk in walks if walk.ascent.level]
+        if len(level) == 2:  # a parameter that cancels, so that its scores are rounding rather than zero
+            raise _undetermined(objective, peak, [layout.coordinates[k]])
+        if level:
+            raise _runaway(objective, peak, level[0].ascent.step[:, None], level[0].ascent.moving)
     if running.any():
         raise _runaway(objective, peak, peak.ascent.step[:, None], running)
     if not curvature.definite:
@@ -65,20 +84,20 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool) -> P
     return peak
 
 
-def _plateau(objective: Objective, peak: Peak, smooth: Mask) -> Integers:
-    """On how many sides of each plain coordinate a standard error costs nothing, as when exp(-k*x) has underflowed."""
-    layout = objective.layout
-    found = np.zeros(layout.size, dtype=int)
-    for k in layout.plain:
-        sharpness = abs(peak.ascent.hessian[k, k])
-        # A curvature that has faded away leaves the coordinate far less certain than it is large.
-        if smooth[k] and not sharpness * (1 if layout.unitless[k] else peak.point[k] ** 2) > 1e-2:
-            for move in np.array([1, -1]) * (sharpness**-0.5 if sharpness else abs(peak.point[k]) or 1):
-                probe = peak.point + np.where(
-                    np.arange(layout.size) == k, np.clip(move, -30, 30) if layout.unitless[k] else move, 0
-                )
-                found[k] += abs(objective(probe, 0).value - peak.value) <= peak.tolerance
-    return found
+def _is_level_inward(objective: Objective, peak: Peak, k: int, start: Floats) -> bool:
+    """Whether a parameter at the end of its range might as well be anywhere else."""
+    inside = (np.where(np.arange(len(start)) == k, start[k].clip(-20, 20) + shift, peak.point) for shift in (-3, 0, 3))
+    return all(abs(objective(point, 0).value - peak.value) <= peak.tolerance for point in inside)
+
+
+def _doubtful(objective: Objective, peak: Peak) -> Mask:
+    """The coordinates that may be on a plateau, where they are far less certain than they are large."""
+    layout, smooth = objective.layout, smooth_coordinates(peak)
+    curvature, errors = Curvature(restricted(peak.ascent.hessian, smooth)), np.zeros(layout.size)
+    errors[smooth] = np.linalg.norm(curvature.root_of_inverse(), axis=1) if curvature.definite else 1 / curvature.scale
+    errors[smooth] = np.where(restricted(peak.ascent.hessian, smooth).diagonal() == 0, np.inf, errors[smooth])
+    sizes = np.where(layout.unitless, 1, 3 * np.abs(peak.point))
+    return smooth & ~(errors < 30 * sizes)
 
 
 def _still_moving(objective: Objective, peak: Peak, smooth: Mask, curvature: Curvature) -> Mask:
@@ -99,18 +118,21 @@ def _flatness(objective: Objective, peak: Peak, directions: Floats, flat: Mask) 
     vanished = any(layout.bounds(k).kind == "weight" for k in peak.ends)
     if is_mixture and (vanished or not is_flat_everywhere(objective, peak.point, layout.free, flat)):
         return not_identified(names, "The data show fewer distinct components than the mixture has: use fewer.")
-    if peak.ends:
-        ends = listing(
-            f"{layout.coordinates[k]} = {end_value(objective, k, upper):g}" for k, upper in peak.ends.items()
-        )
-        return NoMaximumError(
-            f"The likelihood is highest in the limit {ends}, where nothing determines {listing(names)}. "
-            "Use a simpler family, fix a parameter, or add a prior.",
-            limit_of(layout, peak.point, names),
-        )
-    if is_flat_everywhere(objective, peak.point, smooth_coordinates(peak), flat):
-        return not_identified(names)
+    if peak.ends or is_flat_everywhere(objective, peak.point, smooth_coordinates(peak), flat):
+        return _undetermined(objective, peak, names)
     return _runaway(objective, peak, directions, flat)
+
+
+def _undetermined(objective: Objective, peak: Peak, names: list[str]) -> ThetahatError:
+    if not peak.ends:
+        return not_identified(names)
+    layout = objective.layout
+    ends = listing(f"{layout.coordinates[k]} = {end_value(objective, k, upper):g}" for k, upper in peak.ends.items())
+    return NoMaximumError(
+        f"The likelihood is highest in the limit {ends}, where nothing determines {listing(names)}. "
+        "Use a simpler family, fix a parameter, or add a prior.",
+        limit_of(layout, peak.point, names),
+    )
 
 
 def end_value(objective: Objective, coordinate: int, upper: bool) -> float:
@@ -122,7 +144,7 @@ def _runaway(objective: Objective, peak: Peak, directions: Floats, running: Mask
     names = involved(objective.layout, directions, running)
     return NoMaximumError(
         f"There is no maximum: the likelihood keeps rising, or stays level, as {listing(names)} "
-        f"run{'s' * (len(names) == 1)} off without end. The data are as well described by a limit of this model. "
+        f"run{'s' * (len(names) == 1)} off. The data are as well described by a limit of this model. "
         "Use that simpler model, fix or bound a parameter, or add a prior. If you know of a peak, give it as `start`.",
         # Where every row has become certain, there is nothing left to determine the others.
         limit_of(objective.layout, peak.point, names) if peak.ascent.level and abs(peak.value) > 1e-6 else None,

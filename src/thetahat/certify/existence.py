@@ -31,14 +31,12 @@ from thetahat.symbolic.unknowns import RESPONSE
 PULLING = 1e-5
 
 
-def check_something_is_observed(objective: Objective) -> None:
-    """If every row is open on the same side, the likelihood only rises as the distribution moves there."""
+def check_something_is_observed(objective: Objective, peak: Peak) -> None:
+    """Raises if every row is open on the same side, and the model can move all of its probability there."""
     if not objective.likelihood.observation.censored or objective.model.priors or not objective.layout.free.any():
         return
-    if any(
-        np.isfinite(objective.layout.bounds(k).high - objective.layout.bounds(k).low) for k in objective.layout.plain
-    ):
-        return  # the bounds may stop it
+    if not peak.value > -1e-6 * objective.rows.total_weight or (peak.ascent.outcome == "converged" and not peak.ends):
+        return
     for side in ("right", "left") if max(objective.rows.censored.values()) == objective.rows.size else ():
         if all(objective.each(_is_open_to, side)):
             raise NoMaximumError(

@@ -16,6 +16,7 @@ from thetahat.language.spelling import listing
 from thetahat.objective import Objective
 from thetahat.objective.delegation import on_a_sample
 from thetahat.solve.newton import EPS
+from thetahat.solve.peak import Peak
 from thetahat.solve.recipe import typical_response
 from thetahat.symbolic.law import Law
 from thetahat.symbolic.quadrature import breakpoints
@@ -43,33 +44,61 @@ def _own_laws(law: Law) -> list[Law]:
     return parts if law.components or not law.family.own else [law]
 
 
-@dataclass(frozen=True)
-class Normalisation:
-    objective: Objective
-
-    def holds(self, point: Floats) -> bool:
-        return _holds(self.objective, point)
-
-    def check(self, point: Floats) -> None:
-        _check(self.objective, point)
-
-
 @on_a_sample
-def _holds(objective: Objective, point: Floats) -> bool:
+def is_normalised(objective: Objective, point: Floats) -> bool:
     return _Integrator(objective).holds(point)
 
 
 @on_a_sample
-def _check(objective: Objective, point: Floats) -> None:
+def check_normalised(objective: Objective, point: Floats) -> None:
     _Integrator(objective).check(point)
+
+
+@on_a_sample
+def check_normalised_around(objective: Objective, peak: Peak) -> None:
+    """A function that lacks a factor may integrate to 1 at its maximum by chance, or at the end of a range.
+
+    A step can also leave the parameters that make a density, so only a fault that a shorter step shares is one.
+    """
+    integrator, layout, point = _Integrator(objective), objective.layout, peak.point
+    integrator.check(point)
+    squares = (np.nan_to_num(objective.sample(2000).scores(point)) ** 2).mean(axis=0)
+    unit = np.where(layout.unitless, np.fmin(squares**-0.5, 1), np.where(squares > 0, squares**-0.5, 0))
+    # Steps in unrelated proportions, so that no two faults cancel.
+    move = 0.1 * unit * peak.free * np.cos(1 + np.arange(layout.size))
+    # An end of a count's support is a whole number, and has no neighbours.
+    whole = layout.coordinates_under(layout.unknowns.law.support) & objective.model.family.support.discrete
+    move[whole], ends = 0, {k: upper for k, upper in peak.ends.items() if not whole[k]}
+    for sign in (1, -1):
+        near, nearer = point + sign * move, point + sign * move / 10
+        for k, upper in ends.items():
+            bounds = layout.bounds(k)
+            if math.isfinite(bounds.high - bounds.low):
+                near[k], nearer[k] = np.array([3, 5]) * (1 if upper else -1)
+            else:
+                near[k] = nearer[k] = _a_little_inside(objective, point, k)
+        possible = all(np.isfinite(objective(place, 0).value) for place in (near, nearer))
+        if possible and not integrator.holds(near) and not integrator.holds(nearer):
+            integrator.check(near)
+
+
+def _a_little_inside(objective: Objective, point: Floats, k: int) -> float:
+    """The position nearest to its end at which a coordinate changes the likelihood noticeably."""
+    value, positions = objective(point, 0).value, np.sign(point[k]) * np.arange(44.0, -45, -2)
+    placed = (np.where(np.arange(len(point)) == k, position, point) for position in positions)
+    changes = (abs(objective(place, 0).value - value) > 1e-3 * objective.rows.total_weight for place in placed)
+    return next((position for position, changed in zip(positions, changes, strict=True) if changed), point[k])
 
 
 class _Integrator:
     def __init__(self, objective: Objective) -> None:
         self.objective, self.laws = objective, _own_laws(objective.layout.unknowns.law)
         self.sample = Sample(typical_response(objective.sample(2000)))
-        size = objective.rows.size
-        self.rows = sorted({0, size // 2, size - 1}) if objective.model.covariates else [0]
+        # The rows that are checked are those at the extremes and in the middle of the covariates.
+        inputs = objective.inputs(np.cos(1 + np.arange(objective.layout.size)))
+        by_row = [*objective.layout.unknowns.data.values(), *(p.variable for _, p in objective.layout.linear)]
+        orders = [np.argsort(inputs[variable]) for variable in by_row]
+        self.rows = sorted({int(order[k]) for order in orders[:4] for k in (0, len(order) // 2, -1)}) or [0]
 
     def holds(self, point: Floats) -> bool:
         return all(self._total(law, row, point).sound for law in self.laws for row in self.rows)

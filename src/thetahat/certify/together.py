@@ -95,7 +95,7 @@ def _by_proof(objective: Objective, edges: Integers, groups: Integers) -> Iterat
     for kind in np.unique(kinds).tolist():
         own = Observation(bool(kind & 1), bool(kind & 2), bool(kind & 4), seen.truncated_from, seen.truncated_to)
         if (proof := global_argument(objective.model, own)) is not None:
-            yield proof, groups[kinds == kind]
+            yield proof.why, groups[kinds == kind]
 
 
 def _natural(layout: Layout, points: Floats, covariances: Floats) -> tuple[Floats, Floats]:

@@ -8,7 +8,6 @@ from functools import cached_property, partial
 import numpy as np
 
 from thetahat.arrays import Floats
-from thetahat.certify.normalisation import Normalisation
 from thetahat.certify.optimality import with_conditions_checked
 from thetahat.certify.solution import Solution
 from thetahat.certify.unbounded import check_bounded
@@ -16,11 +15,12 @@ from thetahat.certify.verdict import certificate_of, certified, solution_at, sol
 from thetahat.errors import ConvergenceError, ThetahatError
 from thetahat.objective import Objective
 from thetahat.objective.working_set import MODEST
+from thetahat.solve.ascent import ascend
+from thetahat.solve.multistart import first_starts
 from thetahat.solve.newton import Ascent
 from thetahat.solve.peak import Peak
-from thetahat.solve.prior_starts import inside, posterior_starts
-from thetahat.solve.search import Search, ascend
-from thetahat.solve.starts import starting_points
+from thetahat.solve.prior_starts import inside
+from thetahat.solve.search import Search
 from thetahat.solve.trail import GaussianSums, Trail
 from thetahat.solve.wide import climb_by_rows, is_wide
 from thetahat.symbolic.concavity import global_argument
@@ -55,12 +55,12 @@ def _finished(objective: Objective, solution: Solution) -> Stop:
 class Tracer:
     def __init__(self, objective: Objective, name: str, start: Mapping[str, float], seed: int) -> None:
         self.trail, self.start, self.seed = Trail(objective, name), start, seed
-        self.proof = global_argument(objective.model, objective.likelihood.observation)
+        argument = global_argument(objective.model, objective.likelihood.observation)
+        self.proof = argument.why if argument and argument.convex else None
         self.collapse = check_bounded(objective)
-        starts = starting_points if objective.prior is None else posterior_starts
         summarised = self.collapse is None and self.trail.has_summary
         few = replace(objective.sample(64), whole_size=64) if summarised else objective  # any origin serves a summary
-        self.origin = starts(few, start, np.random.default_rng(seed), False)[0]
+        self.origin = first_starts(few, start, np.random.default_rng(seed), False)[0]
         if summarised:
             self.trail.summarise(self.origin)
 
@@ -118,8 +118,7 @@ class Tracer:
         peak = ascend(objective, start)
         if not peak.ascent.level:
             raise ConvergenceError
-        normalisation = Normalisation(objective) if objective.model.family.own else None
-        return _lightened(certified(objective, Search([peak], [start], 1, self.proof), normalisation, self.collapse))
+        return _lightened(certified(objective, Search.of_one(peak, start, self.proof), self.collapse))
 
     def _exact_solution(self, objective: Objective, point: Floats, gradient: Floats) -> Solution:
         sums, prior, corners = objective.without_prior, objective.prior, objective.corners
@@ -132,4 +131,4 @@ class Tracer:
         peak = with_conditions_checked(
             objective, peak, gradient + own.gradient, lambda among: sums.hessian[np.ix_(among, among)], independent=True
         )
-        return solution_at(objective, peak, certificate_of(objective, peak, Search([peak], [point], 1, self.proof)))
+        return solution_at(objective, peak, certificate_of(objective, peak, Search.of_one(peak, point, self.proof)))

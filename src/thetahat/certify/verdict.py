@@ -1,6 +1,6 @@
 """From an objective to a certified solution."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from thetahat.arrays import Floats
 from thetahat.certify.diagnosis import end_value, examined, smooth_coordinates
 from thetahat.certify.existence import check_something_is_observed
-from thetahat.certify.normalisation import Normalisation
+from thetahat.certify.normalisation import check_normalised, check_normalised_around, is_normalised
 from thetahat.certify.optimality import conditions_met, examined_at_corners, flat_top, walls_reached, without_errors
 from thetahat.certify.point_mass import point_mass
 from thetahat.certify.solution import Certificate, Solution
@@ -25,6 +25,7 @@ from thetahat.solve.symmetry import canonical
 from thetahat.symbolic.unknowns import RESPONSE
 
 REGULAR = "The score is zero and the curvature negative"
+RIVALRY = 1.920729410347062  # half the 95% point of χ²₁, which is the cut-off of a profile interval
 
 
 class ImpossibleRowsError(DataError):
@@ -58,33 +59,35 @@ def solve(objective: Objective, start: Mapping[str, float], seed: int = 0, firth
     with np.errstate(all="ignore"):
         if firth:
             return _firth_solution(objective, start, seed)
-        check_something_is_observed(objective)
         collapse = check_bounded(objective)
-        normalisation = Normalisation(objective) if objective.model.family.own else None
-        found = search(objective, start, seed, normalisation.holds if normalisation else None)
-        return certified(objective, found, normalisation, collapse)
+        found = search(objective, start, seed, is_normalised if objective.model.family.own else None)
+        check_something_is_observed(objective, found.best)
+        return certified(objective, found, collapse, start)
 
 
 def certified(
-    objective: Objective, found: Search, normalisation: Normalisation | None, collapse: NoMaximumError | None
+    objective: Objective, found: Search, collapse: NoMaximumError | None, asked: Collection[str] = ()
 ) -> Solution:
-    """`collapse` is the error for a failed climb, where only a prior stands against a perfect fit."""
-    peak = found.peaks[0]
+    """`collapse` is the error for a failed climb, where only a prior stands against a perfect fit.
+
+    `asked` names the parameters that were given a start, whose choice among equal peaks is respected.
+    """
+    peak, start, own = found.best, found.summits[0].start, objective.model.family.own
     if peak.ascent.outcome == "infeasible" and peak.value != np.inf:
         _require_feasible(objective, peak.point)
     if collapse is not None and (not peak.ascent.level or peak.ends):
         raise collapse
-    if normalisation is not None:
-        normalisation.check(peak.point if peak.ascent.outcome == "converged" else found.starts[0])
+    if own:
+        check_normalised(objective, peak.point if peak.ascent.outcome == "converged" else start)
     if perfect := point_mass(objective, peak.point, suspected=peak.ascent.outcome != "converged"):
         return perfect
     if peak.ascent.outcome == "escaped" and list(objective.layout.bounded) == [True] and not objective.model.priors:
-        return _unbounded_at_an_end(objective, peak, upper=bool(peak.point[0] > found.starts[0][0]))
+        return _unbounded_at_an_end(objective, peak, upper=bool(peak.point[0] > start[0]))
     examine = examined if objective.corners is None else examined_at_corners
-    peak = examine(objective, peak, found.starts[0], proved=found.proof is not None)
-    if normalisation is not None and found.peaks[0].ascent.outcome != "converged":
-        normalisation.check(peak.point)
-    peak = _in_canonical_form(objective, refreshed(objective, peak))
+    peak = examine(objective, peak, start, proved=found.proof is not None)
+    if own:
+        check_normalised_around(objective, peak)
+    peak = _in_canonical_form(objective, refreshed(objective, peak), asked)
     certificate = certificate_of(objective, peak, found)
     if collapse is not None:
         certificate = replace(certificate, reason=certificate.reason + corner_left_aside(objective))
@@ -98,8 +101,8 @@ def _unbounded_at_an_end(objective: Objective, peak: Peak, upper: bool) -> Solut
     return solution_at(objective, at_end, Certificate("boundary", reason))
 
 
-def _in_canonical_form(objective: Objective, peak: Peak) -> Peak:
-    point = canonical(objective, peak.point)
+def _in_canonical_form(objective: Objective, peak: Peak, asked: Collection[str]) -> Peak:
+    point = canonical(objective, peak.point, asked)
     if np.array_equal(point, peak.point):
         return peak
     # Coordinates that are at an end or on an edge have moved with their values.
@@ -132,26 +135,16 @@ def solution_at(objective: Objective, peak: Peak, certificate: Certificate) -> S
 
 
 def certificate_of(objective: Objective, peak: Peak, found: Search) -> Certificate:
-    layout, family = objective.layout, objective.model.family
+    layout = objective.layout
     if not layout.free.any():
         if layout.names:
             return Certificate("boundary", "Only one level occurs, so its probability is 1.")
         return Certificate("global", "Every parameter is known, so there is nothing to estimate.")
     flat = " The top is flat, so other estimates do as well; these are in the middle of it." if peak.flat else ""
     flat += flat_top(objective, peak)
-    if found.proof is not None and len(found.peaks) == 1:
-        standing = f"It is the highest, because {found.proof}."
-    else:
-        count = len(found.starts)
-        standing = (
-            f"{found.agreed} of {count} starts led here, and none to a higher peak."
-            if count > 1
-            else "There was one start."
-        )
-        if family.degenerate:
-            standing += f" The likelihood is unbounded in a corner that is left aside: {family.degenerate}."
-        elif any(other.value > peak.value + 1e-3 for other in found.peaks) and not family.own:
-            standing += " From another start it rose higher without reaching a peak."
+    standing = (
+        _search_record(objective, peak, found) if found.proof is None else f"It is the highest, because {found.proof}."
+    )
     if peak.ends or peak.contact == "wall" or walls_reached(objective, peak):
         return Certificate("boundary", f"{_boundary(objective, peak)} {standing}{flat}")
     shape = "The maximum is at a kink" if peak.contact else REGULAR
@@ -159,6 +152,40 @@ def certificate_of(objective: Objective, peak: Peak, found: Search) -> Certifica
     if found.proof is not None:
         return highest(shape, found.proof, flat)
     return Certificate("local", f"{shape}. {standing}{flat}")
+
+
+def _search_record(objective: Objective, peak: Peak, found: Search) -> str:
+    """How many starts agreed, what was left aside, and any peak that the data allow as well as this one."""
+    best, *others = found.summits
+    higher = [other for other in others if other.admissible and other.peak.value > peak.value + 1e-3]
+    peaks = [other for other in higher if other.peak.ascent.level]
+    but = " that is not left aside" if peaks else ""
+    sentences = [f"{best.hits} of {found.starts} starts led here, and none to a higher peak{but}."]
+    if found.starts == 1:
+        sentences = ["There was one start."]
+    accidents = dict.fromkeys(other.accident for other in peaks if other.accident)
+    sentences += [
+        f"{accident.capitalize()} fits better, as it can by chance, and is left aside." for accident in accidents
+    ]
+    if degenerate := objective.model.family.degenerate:
+        sentences.append(f"The likelihood is unbounded in a corner that is left aside: {degenerate}.")
+    elif len(peaks) < len(higher):
+        sentences.append("From another start it rose higher without reaching a peak.")
+    rivals = [o.peak for o in others if o.is_sound and not o.accident and o.peak.ascent.outcome == "converged"]
+    if rivals and peak.value - rivals[0].value < RIVALRY:
+        sentences.append(_rival(objective, peak, rivals[0], sum(peak.value - r.value < RIVALRY for r in rivals) - 1))
+    return " ".join(sentences)
+
+
+def _rival(objective: Objective, peak: Peak, rival: Peak, more: int) -> str:
+    layout, drop = objective.layout, peak.value - rival.value
+    exact = {layout.coordinates[k]: end_value(objective, k, upper) for k, upper in rival.ends.items()}
+    point = rival.point if exact else canonical(objective, rival.point)
+    values = dict(zip(layout.names, layout.natural(point), strict=True)) | exact
+    place = listing((f"{name} = {value:.4g}" for name, value in values.items()), 8)
+    height = "just as high" if drop < peak.tolerance + rival.tolerance else f"lower by only {drop:.2g}"
+    others = f", nor {more} more" if more else ""
+    return f"A rival peak at {place} is {height}, so the data do not rule it out{others}."
 
 
 def highest(shape: str, proof: str, remark: str = "") -> Certificate:

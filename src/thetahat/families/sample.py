@@ -42,8 +42,13 @@ class Sample:
     @cached_property
     def densest(self) -> tuple[float, float]:
         """The middle and half the width of the shortest interval that holds a third of the values."""
-        ordered, count = np.sort(self.values), max(1, len(self.values) // 3)
-        widths = ordered[count:] - ordered[:-count] if len(ordered) > count else np.zeros(1)
+        order = np.argsort(self.values)
+        ordered, passed = (
+            self.values[order],
+            np.cumsum(np.ones(len(order)) if self.weights is None else self.weights[order]),
+        )
+        ends = np.searchsorted(passed, np.r_[0, passed[:-1]] + passed[-1] / 3, side="right")
+        widths = ordered[ends[ends < len(order)]] - ordered[ends < len(order)]
         first = int(widths.argmin())
         return float(ordered[first] + widths[first] / 2), float(widths[first]) / 2 or self.spread / 4
 

@@ -15,9 +15,10 @@ from thetahat.inference.resampling import Resampler, refit, with_edges_of
 from thetahat.objective import Objective, Rows
 from thetahat.objective.prepare import objective_over
 from thetahat.progress import task
+from thetahat.solve.ascent import ascend
 from thetahat.solve.newton import Curvature, restricted
 from thetahat.solve.peak import climb
-from thetahat.solve.search import ascend, search
+from thetahat.solve.search import search
 from thetahat.symbolic.likelihood import LEFT, RIGHT, UPPER
 from thetahat.symbolic.unknowns import RESPONSE
 
@@ -81,7 +82,7 @@ def embedding(small: Objective, small_fit: Solution, large: Objective, large_fit
     with np.errstate(all="ignore"):
         point = polished(ascend(expected, large_fit.point).point)
         if mismatch(point) > _ALIKE:
-            point = min([point, *(polished(peak.point) for peak in search(expected, {}, 0).peaks[:3])], key=mismatch)
+            point = min([point, *(polished(s.peak.point) for s in search(expected, {}, 0).summits[:3])], key=mismatch)
         if mismatch(point) > _ALIKE:
             return None
         layout, hessian = expected.layout, expected(point, 2).hessian
@@ -118,7 +119,7 @@ def simulated_statistics(
         for _ in range(2 * replicates):
             drawn, sources = resampler.draw_with_sources(rng)
             if (point := refit(drawn, small_fit.point)) is not None:
-                null, best = drawn(point, 0).value, search(_alongside(large, sources, drawn.rows), {}, 0).peaks[0]
+                null, best = drawn(point, 0).value, search(_alongside(large, sources, drawn.rows), {}, 0).best
                 # A climb that failed ran into a corner which a fit leaves aside, and counts as no gain.
                 statistics.append(2 * max(0, best.value - null) if best.ascent.level else 0.0)
                 advance(1)

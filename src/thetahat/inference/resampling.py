@@ -11,7 +11,7 @@ from thetahat.inference.censoring import Censoring
 from thetahat.inference.distribution import RowDistribution, draw_positions
 from thetahat.objective import Layout, Objective, Rows
 from thetahat.objective.response import exact_rows
-from thetahat.solve.search import ascend
+from thetahat.solve.ascent import ascend
 from thetahat.solve.starts import starting_points
 from thetahat.solve.symmetry import canonical
 from thetahat.symbolic.likelihood import FROM, LEFT, RIGHT, TO

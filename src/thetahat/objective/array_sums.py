@@ -46,25 +46,27 @@ class _Piece:
         for predictor, block, matrix in zip(self.layout.predictors, blocks, matrices, strict=True):
             eta = point[block.start] if matrix is None else matrix.array @ point[block]
             inputs[predictor.variable] = eta if matrix is None or matrix.offset is None else eta + matrix.offset
-        value, *outputs = map(self.weighted, self.functions[order](inputs))
-
+        outputs = self.functions[order](inputs)
+        terms = np.empty((len(outputs), self.rows.size))
+        for term, output in zip(terms, outputs, strict=True):
+            term[:] = output
+        if self.rows.weights is not None:
+            terms *= self.rows.weights
+        totals = terms.sum(axis=1).tolist()
         _, gradient, hessian = Sums.zero(len(point), order)
-        for block, matrix, slope in zip(blocks, matrices, outputs, strict=False):
-            gradient[block] = slope.sum() if matrix is None else slope @ matrix.array
-        for (j, k), curvature in zip(self.expansion.pairs, outputs[len(blocks) :], strict=False):
-            left, right = matrices[j], matrices[k]
+        for k, (block, matrix) in enumerate(zip(blocks, matrices, strict=True) if order else (), 1):
+            gradient[block] = totals[k] if matrix is None else terms[k] @ matrix.array
+        for place, (j, k) in enumerate(self.expansion.pairs if order > 1 else (), 1 + len(blocks)):
+            left, right, curvature = matrices[j], matrices[k], terms[place]
             if left is not None and right is not None:
                 entry = cross(left.array, curvature, right.array)
             elif left is not None:
                 entry = (curvature @ left.array)[:, None]
+            elif right is not None:
+                entry = (curvature @ right.array)[None]
             else:
-                entry = np.reshape(curvature.sum() if right is None else curvature @ right.array, (1, -1))
+                hessian[blocks[j].start, blocks[k].start] = hessian[blocks[k].start, blocks[j].start] = totals[place]
+                continue
             hessian[blocks[j], blocks[k]] = entry
             hessian[blocks[k], blocks[j]] = entry.T
-        return Sums(float(value.sum()), gradient, hessian)
-
-    def weighted(self, values: Any) -> Floats:
-        if self.rows.weights is not None:
-            values = values * self.rows.weights
-        result: Floats = values if np.ndim(values) else np.full(self.rows.size, values)
-        return result
+        return Sums(totals[0], gradient, hessian)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +42,23 @@ class Rows:
             {name: matrix.take(index) for name, matrix in self.matrices.items()},
             None if self.weights is None else self.weights[index],
         )
+
+    def in_order_of_values(self) -> Rows:
+        """Sorted, with equal rows merged into one of their total weight. Any order of the same rows gives the same."""
+        keys = [self.columns[variable] for variable in sorted(self.columns, key=lambda v: (v is not RESPONSE, v.label))]
+        for matrix in self.matrices.values():
+            keys += [*matrix.dense.values(), *([] if matrix.offset is None else [matrix.offset])]
+            keys += [block.columns[block.codes] for block in matrix.indicators]
+            keys += [block.values for block in matrix.indicators if block.values is not None]
+        order = np.argsort(keys[0])
+        if np.diff(keys[0][order].astype(float)).all():
+            return self.take(order)
+        order = np.lexsort([np.asarray(key) for key in reversed(keys)])
+        new = reduce(np.logical_or, (np.r_[True, key[order[1:]] != key[order[:-1]]] for key in keys))
+        if new.all():
+            return self.take(order)
+        weights = np.bincount(new.cumsum() - 1, None if self.weights is None else self.weights[order])
+        return replace(self.take(order[new]), weights=weights.astype(float))
 
     def average(self, values: Numbers) -> float:
         return float(np.average(values, weights=self.weights))

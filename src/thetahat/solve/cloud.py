@@ -1,6 +1,7 @@
 """Guesses for parameters that no recipe covers: many at once, of the sizes that the data suggest."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from thetahat.families import Range
 from thetahat.families.links import LOG
 from thetahat.graph import Node
 from thetahat.objective import Objective
+from thetahat.solve.accidents import divisors_and_phases
 
 Score = Callable[[Floats], Floats]  # from candidates, one a row, to how good each is; NaN for impossible
 
@@ -25,6 +27,8 @@ class Cloud:
     def __init__(
         self, objective: Objective, predictors: Sequence[int], columns: Sequence[Floats], rng: np.random.Generator
     ) -> None:
+        phases = objective.layout.coordinates_under(divisors_and_phases(objective.layout.unknowns)[1])
+        self.has_waves = any(phases[objective.layout.blocks[index]].any() for index in predictors)
         self.layout, self.predictors, self.rng = objective.layout, predictors, rng
         self.columns = [finite for column in columns if len(finite := column[np.isfinite(column)].astype(float))]
 
@@ -51,6 +55,13 @@ class Cloud:
             ]
         # Pure numbers keep their share however many columns there are.
         odds = np.r_[[1.5 * len(self.columns) + 1e-9] * 2, np.ones(len(kinds) - 2)]
+        if self.has_waves:
+            # A wave has peaks at even steps of its frequency, all the way up to the sampling limit.
+            for column in self.columns:
+                limit = np.pi / np.median(np.diff(np.unique(column))) if np.ptp(column) else 1.0
+                frequency = rng.uniform(0, limit, count)
+                kinds += [frequency, frequency / math.tau, math.tau / frequency, rng.uniform(0, math.tau, count)]
+                odds = np.r_[odds, 6, 2, 2, 4]
         values = np.array(kinds)[rng.choice(len(kinds), count, p=odds / odds.sum()), np.arange(count)]
         values = np.where(np.isfinite(values) & (values != 0), values, 1.0)
         return values * np.where(rng.random(count) < 0.25, -1, 1) if signed else np.abs(values)
@@ -87,7 +98,7 @@ class Cloud:
     def best(self, score: Score, count: int, signed: bool = True) -> Floats:
         """Up to `count` good candidates, each from a lineage of its own so that they differ."""
         width, rng = len(self.predictors), self.rng
-        candidates = self.draw(min(300 * width, 1500), signed)
+        candidates = self.draw(min(300 * width, 1500) * (3 if self.has_waves else 1), signed)
         scores = _comparable(score(candidates))
         chosen = np.argsort(-scores)[: 2 * count]
         candidates, scores = candidates[chosen], scores[chosen]

@@ -10,13 +10,13 @@ import numpy as np
 
 from thetahat.arrays import Floats
 from thetahat.design.selection import spread_rows
-from thetahat.graph import Node, in_order
+from thetahat.graph import Node
 from thetahat.kernels.arrays import evaluate
 from thetahat.objective import Objective
+from thetahat.solve.accidents import curve_accident
 from thetahat.solve.cloud import Cloud
 from thetahat.solve.newton import EPS
 from thetahat.solve.positions import levelled
-from thetahat.symbolic.algebra import is_unknown
 from thetahat.symbolic.calculus import derivative, is_affine
 
 ROWS, CLOUD_ROWS = 1000, 160
@@ -136,8 +136,9 @@ class Curve:
 
     def _ranked(self, fits: list[tuple[Floats, float]]) -> list[Floats]:
         """A pole between two rows can fit them by accident, so such a curve has to be much the best."""
-        whole = [squares for point, squares in fits if not self._has_pole(point)]
-        fits = [fit for fit in fits if fit[1] < min(whole, default=np.inf) / 4 or not self._has_pole(fit[0])]
+        accidents = [curve_accident(self.objective, point) for point, _ in fits]
+        best = min((fit[1] for fit, accident in zip(fits, accidents, strict=True) if not accident), default=np.inf)
+        fits = [fit for fit, accident in zip(fits, accidents, strict=True) if not accident or fit[1] < best / 4]
         # So can a wave so fast that the rounding of the covariate decides its phase.
         steady = [fit for fit in fits if EPS * self._sensitivity(fit[0]) < 1e-9 * np.sqrt(fit[1])]
         fits = steady if any(fit[1] < 1.01 * min(squares for _, squares in fits) for fit in steady) else fits
@@ -158,10 +159,6 @@ class Curve:
     def _sensitivity(self, point: Floats) -> float:
         """How much the residuals answer to a relative change in the nonlinear parameters."""
         return float(np.linalg.norm(self._project(point)[2] * point[self.searched]))
-
-    def _has_pole(self, point: Floats) -> bool:
-        denominators = [n.args[0] for n in in_order([self.curve]) if n.op == "reciprocal" and is_unknown(n)]
-        return any((values < 0).any() and (values > 0).any() for values in self.objective.rowwise(denominators, point))
 
 
 def _least_squares(targets: Floats, basis: list[Floats]) -> Floats:

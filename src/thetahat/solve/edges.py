@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from thetahat.arrays import Floats, Mask
-from thetahat.graph import Node, minimum, total
+from thetahat.graph import ZERO, Node, minimum, total
 from thetahat.objective import Objective
-from thetahat.solve.newton import EPS, maximise
+from thetahat.solve.newton import EPS, Ascent, maximise
 from thetahat.solve.peak import FAR, Peak, climb, space_of
 from thetahat.symbolic.expansion import expansion_of
 from thetahat.symbolic.likelihood import SOFTNESS, edge_scale
@@ -54,14 +54,51 @@ def _touches_wall(objective: Objective, point: Floats) -> bool:
     return any(((margin > 0) & (margin < REACHED * _typical(margin))).any() for margin in margins)
 
 
+def rounded_off(objective: Objective, point: Floats, free: Mask, softness: float) -> Objective:
+    """With kinks rounded off and walls made barriers, on the scale of the rows' distances from them at the point."""
+    scales = np.array([_typical(distances) for distances in objective.rowwise(edges_of(objective), point)])
+    return _softened(objective, scales, free, softness)
+
+
+def _softened(objective: Objective, scales: Floats, free: Mask, softness: float) -> Objective:
+    """A kink that no free coordinate can move is left sharp."""
+    settings = {edge_scale(k): scale for k, scale in enumerate(scales)} | {SOFTNESS: softness}
+    for k, kink in enumerate(objective.likelihood.kinks):
+        if not (objective.layout.coordinates_under([kink]) & free).any():
+            settings[edge_scale(k)] = 1e-100
+    return replace(objective, value=objective.likelihood.softened, settings={**objective.settings, **settings})
+
+
 def climb_to_edges(objective: Objective, start: Floats, free: Mask | None = None) -> Peak:
+    """Rounding off can erase the peak that the start is on. If the climb ends lower, it is repeated with less."""
     objective.require_rows("The climb has run into an edge of the support or of a parameter's range. To follow it")
+    free, height = objective.layout.free if free is None else free, objective(start, 0).value
+    for coarsest in (1, 3, 6):
+        peak = _through_softenings(objective, start, free, coarsest)
+        if not peak.value < height - peak.tolerance:
+            break
+    return peak
+
+
+def stepped_coordinates(objective: Objective) -> Mask:
+    """Those that only place jumps, as a change point does, so that the likelihood is a staircase in them."""
+    layout, pairs = objective.layout, zip(objective.layout.predictors, objective.expansion.gradient, strict=True)
+    without_slope = layout.coordinates_under(predictor.variable for predictor, slope in pairs if slope is ZERO)
+    return without_slope & layout.coordinates_under(objective.likelihood.kinks) & layout.free
+
+
+def centred_on_stair(objective: Objective, peak: Peak, stepped: Mask) -> Peak:
+    """From the top of one stair, which was climbed with the `stepped` coordinates held."""
+    scales = np.array([_typical(distances) for distances in objective.rowwise(edges_of(objective), peak.point)])
+    return _finish(objective, replace(peak, free=peak.free | stepped), scales)
+
+
+def _through_softenings(objective: Objective, start: Floats, free: Mask, coarsest: int) -> Peak:
     edges, layout = edges_of(objective), objective.layout
     scales, point = np.array([_typical(distances) for distances in objective.rowwise(edges, start)]), start
     height = -np.inf
-    for softness in 0.1 ** np.arange(1, 11):
-        settings = {SOFTNESS: softness} | {edge_scale(k): scale for k, scale in enumerate(scales)}
-        softened = replace(objective, value=objective.likelihood.softened, settings={**objective.settings, **settings})
+    for softness in 0.1 ** np.arange(coarsest, 11):
+        softened = _softened(objective, scales, free, softness)
         peak, previous = climb(softened, point, 100, free), point
         if peak.ascent.outcome == "stalled" and _survey(objective, peak.point, peak.free, scales).reached.any():
             return _finish(objective, peak, scales)  # at a jump to zero density, which cannot be rounded off
@@ -172,6 +209,12 @@ def _finish(objective: Objective, peak: Peak, scales: Floats) -> Peak:
             spared = _survey(objective, point, free & objective.unrestrained, scales)
             directions = np.hstack([spared.directions(spared.basis()), directions])
         point, flat, improved = _centred(objective, point, near, free, scales, directions, peak.tolerance)
+        if not improved and (endless := _endless(objective, point, near, directions, peak.tolerance)) is not None:
+            moving = np.abs(endless * _column_sizes(near.slopes)) > 1e-9
+            value, _, hessian = objective(point, 2)
+            return replace(
+                peak, ascent=Ascent("levelled", point, value, hessian, endless, moving, peak.ascent.rounding)
+            )
         active = [row for row in basis if near.reached[row]]
         touching = near.slopes[active].any(axis=0) | flat
         # What no edge determines is smooth, and is finished by Newton's method.
@@ -183,6 +226,20 @@ def _finish(objective: Objective, peak: Peak, scales: Floats) -> Peak:
             touched = tuple(np.flatnonzero(touching).tolist())
             return replace(peak, ascent=ascent, contact=contact, touching=touched, flat=bool(flat.any()))  # type: ignore[arg-type]
     return replace(peak, ascent=replace(ascent, outcome="stalled"))
+
+
+def _endless(
+    objective: Objective, point: Floats, near: _Surroundings, directions: Floats, tolerance: float
+) -> Floats | None:
+    """A direction in which no edge lies ahead and the value stays the same, so that the top is no peak."""
+    value = objective(point, 0).value
+    for direction in (*directions.T, *-directions.T):
+        rates = near.slopes @ direction
+        ahead = (np.abs(rates) > 1e-9) & ~near.reached & (near.distances * rates < 0)
+        heights = (objective(point + length * direction, 0).value for length in (0.1, 1, 100))
+        if not ahead.any() and all(abs(height - value) <= 10 * tolerance for height in heights):
+            return np.asarray(direction)
+    return None
 
 
 def _centred(

@@ -9,7 +9,7 @@ from thetahat.arrays import Floats, Mask
 from thetahat.errors import ModelError
 from thetahat.objective.prior import Term, terms_of
 from thetahat.objective.working_set import MODEST, likelihood_hessian
-from thetahat.solve.search import ascend
+from thetahat.solve.ascent import ascend
 from thetahat.solve.trail import Trail
 
 POINTS = 100

@@ -1,162 +1,110 @@
-"""The highest peak that the starts lead to."""
+"""The highest peak: from one start where a proof allows it, and otherwise from as many as it takes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from thetahat.arrays import Floats, Mask
+from thetahat.arrays import Floats
 from thetahat.objective import Objective
-from thetahat.objective.delegation import beside_the_rows
-from thetahat.solve.edges import climb_to_edges, edges_of, is_against_wall
-from thetahat.solve.least_squares import least_squares, linear_gaussian
-from thetahat.solve.newton import restricted
-from thetahat.solve.peak import Peak, at_data_extremes, climb
-from thetahat.solve.prior_starts import posterior_starts
+from thetahat.solve.ascent import ascend, ascend_on_stair
+from thetahat.solve.multistart import explore, first_starts, rescanned
+from thetahat.solve.peak import Peak
 from thetahat.solve.staging import approached, carried_over, first_sample, is_smooth, next_sample
-from thetahat.solve.starts import starting_points
-from thetahat.solve.symmetry import has_spurious_component
+from thetahat.solve.summits import Admissible, Summit, Tally
 from thetahat.symbolic.concavity import global_argument
 
 FINALISTS = 3  # distinct peaks of a sample that go on to more rows
+_CONTENDING = 30.0  # the most by which a finalist's log-likelihood may trail on the sample
 
 
 @dataclass(frozen=True)
 class Search:
-    peaks: list[Peak]  # best first
-    starts: list[Floats]
-    agreed: int  # how many starts led to the best
-    proof: str | None
+    summits: list[Summit]  # distinct, and the best first
+    starts: int  # how many were tried
+    proof: str | None  # why the best is the highest there is
+
+    @property
+    def best(self) -> Peak:
+        return self.summits[0].peak
+
+    @staticmethod
+    def of_one(peak: Peak, start: Floats, proof: str | None) -> "Search":
+        return Search([Summit(peak, start)], 1, proof)
 
 
-@beside_the_rows
-def ascend(objective: Objective, start: Floats, free: Mask | None = None, to_walls: bool = True) -> Peak:
-    """From one start, by the method that the likelihood's shape calls for. `free` can hold more coordinates still."""
-    likelihood = objective.likelihood
-    if free is None and objective.value is likelihood.value and objective.corners is None:
-        if (structure := linear_gaussian(likelihood)) and (
-            peak := least_squares(objective, start, structure)
-        ).ascent.level:
-            return peak
-        if extreme := at_data_extremes(objective, start):
-            return extreme
-    if likelihood.kinks and (objective.corners or _lacks_curvature(objective, start)):
-        return climb_to_edges(objective, start, free)
-    peak = climb(objective, start, 60 if likelihood.kinks else 300, free)
-    if peak.ascent.outcome == "levelled" and not peak.ends and is_against_wall(objective, peak.point):
-        peak = replace(peak, ascent=replace(peak.ascent, outcome="stalled"))
-    if peak.value == -np.inf:
-        return peak
-    if peak.ascent.outcome == "converged" or not (likelihood.kinks or (likelihood.walls and to_walls)):
-        return peak
-    if peak.ascent.outcome == "levelled" and not likelihood.kinks and _is_curved(peak):
-        return peak
-    at_edges = climb_to_edges(objective, start, free)
-    return at_edges if at_edges.ascent.level or not peak.ascent.level else peak
-
-
-def _is_curved(peak: Peak) -> bool:
-    return bool(restricted(peak.ascent.hessian, peak.free).diagonal().all())
-
-
-def _lacks_curvature(objective: Objective, point: Floats) -> bool:
-    return not objective(point, 2).hessian.diagonal().all()
-
-
-def search(
-    objective: Objective, start: Mapping[str, float], seed: int, admissible: Callable[[Floats], bool] | None = None
-) -> Search:
+def search(objective: Objective, start: Mapping[str, float], seed: int, admissible: Admissible | None = None) -> Search:
     """`admissible` rules out peaks where a user's density is no density."""
-    proof = global_argument(objective.model, objective.likelihood.observation)
-    rng = np.random.default_rng(seed)
-    if objective.prior is not None:
-        if (sample := objective.stand_in()) is not objective:  # against which the whole prior would weigh too much
-            sample = replace(sample, prior_weight=objective.prior_weight * sample.rows.size / objective.rows.size)
-        starts = posterior_starts(sample, start, rng, thorough=proof is None)
-        peaks, agreed = _through(objective, sample, starts, proof is not None, admissible)
-        return Search(peaks, starts, agreed, proof)
-    failed = None
+    argument = global_argument(objective.model, objective.likelihood.observation)
+    for thorough in (True,) if argument is None else (False, True):
+        found = _search(objective, start, np.random.default_rng(seed), admissible, thorough)
+        best = found.best
+        inside = best.ascent.outcome == "converged" and not best.ends and best.contact != "wall"
+        if argument is not None and (argument.convex or inside):
+            return replace(found, proof=argument.why)
+    return found
+
+
+def _search(
+    whole: Objective,
+    start: Mapping[str, float],
+    rng: np.random.Generator,
+    admissible: Admissible | None,
+    thorough: bool,
+) -> Search:
+    failed, sampled = None, whole.prior is None and not whole.layout.unknowns.edges
     # A start that suits a sample may leave other rows outside the support. Then all the rows choose the starts.
-    for sample in dict.fromkeys([objective if objective.layout.unknowns.edges else first_sample(objective), objective]):
+    for sample in dict.fromkeys([first_sample(whole) if sampled else whole, whole]):
         sample = sample.stand_in(failed)
-        starts = starting_points(sample, start, rng, thorough=proof is None)
-        if proof is not None and admissible is None and sample is not objective and is_smooth(objective) and starts:
-            peak = ascend(objective, approached(objective, sample, starts[0]))
-            if peak.ascent.level:
-                return Search([peak], starts, 1, proof)
-        peaks, agreed = _through(objective, sample, starts, proof is not None, admissible)
-        if peaks[0].ascent.outcome != "infeasible":
-            break
-        failed = peaks[0].point
-    return Search(peaks, starts, agreed, proof)
-
-
-def _through(
-    whole: Objective, sample: Objective, starts: list[Floats], proved: bool, admissible: Callable[[Floats], bool] | None
-) -> tuple[list[Peak], int]:
-    climbs: list[tuple[Peak, Floats]] = []
-    # Where the likelihood is unbounded against a wall, a peak away from the walls is the one wanted.
-    family = sample.model.family
-    for to_walls in (False, True) if family.degenerate and edges_of(sample) else (True,):
-        for start in starts[: 3 if climbs else None]:
-            climbs.append((ascend(sample, start, to_walls=to_walls), start))
-            if proved and climbs[-1][0].ascent.level and admissible is None:
-                break
-        if any(peak.ascent.outcome == "converged" and not peak.ends for peak, _ in climbs):
-            break
-    climbs = _ranked(sample, climbs, admissible)
-    agreed = sum(peak.ascent.level and _tied(peak, climbs[0][0]) for peak, _ in climbs)
-    while sample is not whole:
-        finalists = _finalists(climbs)
-        peak, start = finalists[0]
-        if peak.contact:  # refused now, since Newton's method would take hundreds of passes to jam there
-            whole.require_rows("A sample's maximum is against an edge of the support or of a range. To find the data's")
-        if len(finalists) == 1 and peak.ascent.level and not peak.ends and is_smooth(whole) and whole.prior is None:
-            sample, points = whole, [approached(whole, sample, carried_over(peak, start))]
+        if whole.prior is not None and sample is not whole:  # against which the whole prior would weigh too much
+            sample = replace(sample, prior_weight=whole.prior_weight * sample.rows.size / whole.rows.size)
+        if thorough:
+            summits, count = explore(sample, start, rng, admissible)
         else:
-            sample, points = next_sample(whole, sample), [carried_over(*finalist) for finalist in finalists]
-        climbs = [
-            (_continued(sample, point, start), start) for point, (_, start) in zip(points, finalists, strict=True)
-        ]
-        climbs = _ranked(sample, climbs, admissible)
-    return [peak for peak, _ in climbs], agreed
+            starts = first_starts(sample, start, rng, thorough=False)
+            if admissible is None and sample is not whole and whole.prior is None and is_smooth(whole):
+                peak = ascend(whole, approached(whole, sample, starts[-1]))
+                if peak.ascent.level:
+                    return Search.of_one(peak, starts[-1], None)
+            summits, count = _until_a_peak(sample, starts, admissible)
+        summits = _carried(whole, sample, summits, admissible)
+        if summits[0].peak.ascent.outcome != "infeasible":
+            break
+        failed = summits[0].peak.point
+    return Search(summits, count, None)
 
 
-def _continued(stage: Objective, point: Floats, start: Floats) -> Peak:
-    result = ascend(stage, point)
-    return ascend(stage, start) if result.ascent.outcome == "infeasible" else result
+def _until_a_peak(
+    objective: Objective, starts: list[Floats], admissible: Admissible | None
+) -> tuple[list[Summit], int]:
+    """A start far out may level off where the slope has underflowed, so only a true peak spares the other starts."""
+    tally = Tally(objective, admissible)
+    for start in starts:
+        peak = tally.add(ascend(objective, start), start).peak
+        if peak.ascent.outcome == "converged" and not peak.ends and tally.best.is_sound:
+            break
+    return tally.ranked(), tally.climbs
 
 
-def _tied(peak: Peak, other: Peak) -> bool:
-    return abs(peak.value - other.value) <= peak.tolerance + other.tolerance
-
-
-def _ranked(
-    objective: Objective, climbs: list[tuple[Peak, Floats]], admissible: Callable[[Floats], bool] | None
-) -> list[tuple[Peak, Floats]]:
-    """The best first, and the earliest of those that tie. A climb that failed comes after any that did not."""
-    if len(climbs) < 2:
-        return climbs
-
-    def standing(peak: Peak) -> int:
-        sound = peak.ascent.level and (admissible is None or admissible(peak.point))
-        if not sound or not objective.model.family.degenerate:
-            return 2 * sound
-        return 1 if peak.contact == "wall" or has_spurious_component(objective, peak.point) else 2
-
-    standings = [standing(peak) for peak, _ in climbs]
-    order = sorted(range(len(climbs)), key=lambda k: (-standings[k], -np.nan_to_num(climbs[k][0].value, nan=-np.inf)))
-    best = climbs[order[0]][0]
-    ties = [k for k in order if standings[k] == standings[order[0]] and _tied(climbs[k][0], best)] or order[:1]
-    first = min(ties, key=lambda k: (climbs[k][0].ascent.outcome != "converged" and best.ascent.rounding < 1e-8, k))
-    return [climbs[k] for k in (first, *(k for k in order if k != first))]
-
-
-def _finalists(climbs: list[tuple[Peak, Floats]]) -> list[tuple[Peak, Floats]]:
-    """The distinct peaks that more rows might still prove to be the highest."""
-    chosen = climbs[:1]
-    for peak, start in climbs[1:]:
-        close = peak.ascent.level and peak.value > chosen[0][0].value - 30
-        if close and len(chosen) < FINALISTS and not any(_tied(peak, other) for other, _ in chosen):
-            chosen.append((peak, start))
-    return chosen
+def _carried(whole: Objective, sample: Objective, summits: list[Summit], admissible: Admissible | None) -> list[Summit]:
+    """The best of a sample's peaks, climbed on ever more rows."""
+    while sample is not whole:
+        best = summits[0].peak
+        close = (s for s in summits[1:] if s.is_sound and s.peak.value > best.value - _CONTENDING)
+        finalists = [summits[0], *close][:FINALISTS]
+        if best.contact:  # refused now, since Newton's method would take hundreds of passes to jam there
+            whole.require_rows("A sample's maximum is against an edge of the support or of a range. To find the data's")
+        points = [carried_over(summit.peak, summit.start) for summit in finalists]
+        if len(finalists) == 1 and best.ascent.level and not best.ends and is_smooth(whole) and whole.prior is None:
+            sample, points = whole, [approached(whole, sample, points[0])]
+        else:
+            sample = next_sample(whole, sample)
+        tally = Tally(sample, admissible, finalists[0].start if finalists[0].asked else None)
+        for point, summit in zip(points, finalists, strict=True):
+            peak = (ascend_on_stair if sample.in_memory else ascend)(sample, point)
+            peak = ascend(sample, summit.start) if peak.ascent.outcome == "infeasible" else peak
+            tally.add(peak, summit.start, summit.hits)
+        if sample.in_memory:
+            rescanned(tally)
+        summits = tally.ranked()
+    return summits

@@ -1,6 +1,7 @@
 """Where to start climbing: one good place for a concave likelihood, and several for any other."""
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from thetahat.arrays import Floats, Integers, Mask
 from thetahat.design.selection import spread_rows
 from thetahat.families import Sample, Support
 from thetahat.kernels.arrays import evaluate
-from thetahat.objective import Objective
+from thetahat.objective import Layout, Objective
 from thetahat.objective.delegation import on_a_sample
 from thetahat.solve.cloud import Cloud
 from thetahat.solve.edges import within_walls
@@ -16,9 +17,6 @@ from thetahat.solve.positions import levelled, position_near, with_values
 from thetahat.solve.recipe import Recipe, centres, typical_response
 from thetahat.symbolic.likelihood import Observation, row_likelihood
 from thetahat.symbolic.unknowns import RESPONSE
-
-PARTITIONS = 10  # for each component of a mixture
-JITTERS = 2
 
 
 @on_a_sample
@@ -36,7 +34,8 @@ def starting_points(
     elif law.family.guess is not None:
         points = list(recipe.starts(origin, thorough))
     elif all(part.family.guess is not None for _, part in law.components) and law.components:
-        points = list(_from_partitions(objective, origin, rng))
+        partitions = _partitions(typical_response(objective), objective.rows.weights, len(law.components))
+        points = [from_partition(objective, labels, rng) for labels in partitions]
     else:
         points = _from_cloud(objective, origin, rng)
     guesses = points
@@ -47,14 +46,9 @@ def starting_points(
         nearest = _from_cloud(objective, origin, rng)
         points = _feasible(objective, nearest) or nearest[:1]
     if thorough:
-        points += _feasible(
-            objective,
-            [
-                *_at_clusters(objective, points[0]),
-                *_through_few_rows(recipe, points[0], rng),
-                *_jittered(objective, points, rng),
-            ],
-        )
+        first = points[0]
+        others = chain(_at_clusters(objective, first), _through_few_rows(recipe, first, rng), _at_ends(layout, first))
+        points += _feasible(objective, list(others))
     if start:
         given = with_values(layout, points[0], start)
         refined = list(recipe.starts(given, False, begun=True)) if recipe.curves else []
@@ -75,22 +69,20 @@ def _from_frequencies(objective: Objective) -> Floats:
     return layout.holding(np.concatenate(blocks))
 
 
-def _from_partitions(objective: Objective, origin: Floats, rng: np.random.Generator) -> Iterator[Floats]:
-    """Each component is guessed from a share of the rows, for many ways of sharing them out."""
-    layout, components = objective.layout, objective.layout.unknowns.law.components
+def from_partition(objective: Objective, labels: Integers, rng: np.random.Generator) -> Floats:
+    """Each component of a mixture is guessed from the rows that have its number as their label."""
+    layout, values = objective.layout, typical_response(objective)
     weights = np.ones(objective.rows.size) if objective.rows.weights is None else objective.rows.weights
-    values = typical_response(objective)
-    for labels in _partitions(values, weights, len(components), bool(objective.model.covariates), rng):
-        point, shares = origin, []
-        for k, (_, law) in enumerate(components):
-            # A trace of the other rows keeps a component of tied values from having no spread.
-            own = weights * np.where(labels == k, 1, 1e-3 / len(values)) * _possible(law.family.support, values)
-            shares.append(own.sum())
-            if own.any():
-                rows = np.flatnonzero(own)
-                point = next(Recipe(objective.take(rows), law, own[rows], rng).starts(point, thorough=False))
-        named = zip(layout.unknowns.shares, np.array(shares) / sum(shares), strict=False)
-        yield with_values(layout, point, dict(named))
+    point, shares = layout.holding(np.zeros(layout.size)), []
+    for k, (_, law) in enumerate(layout.unknowns.law.components):
+        # A trace of the other rows keeps a component of tied values from having no spread.
+        own = weights * np.where(labels == k, 1, 1e-3 / len(values)) * _possible(law.family.support, values)
+        shares.append(own.sum())
+        if own.any():
+            rows = np.flatnonzero(own)
+            point = next(Recipe(objective.take(rows), law, own[rows], rng).starts(point, thorough=False))
+    named = zip(layout.unknowns.shares, np.array(shares) / sum(shares), strict=False)
+    return with_values(layout, point, dict(named))
 
 
 def _possible(support: Support, values: Floats) -> Mask:
@@ -99,9 +91,7 @@ def _possible(support: Support, values: Floats) -> Mask:
     return (values >= low) & (values <= high) if support.closed else (values > low) & (values < high)
 
 
-def _partitions(
-    values: Floats, weights: Floats, count: int, covariates: bool, rng: np.random.Generator
-) -> Iterator[Integers]:
+def _partitions(values: Floats, weights: Floats | None, count: int) -> Iterator[Integers]:
     sample = Sample(values, weights)
     equal_shares = np.digitize(values, [sample.quantile(k / count) for k in range(1, count)], right=True)
     distances = Sample(np.abs(values - sample.median), weights)
@@ -111,21 +101,31 @@ def _partitions(
     # Components may differ in kind, so the order matters too.
     for labels in (equal_shares, by_distance, np.digitize(values, widest_gaps, right=True)):
         yield from (labels, count - 1 - labels)
-    for attempt in range(PARTITIONS * min(count, 4) - 6):
-        if covariates and attempt % 2:  # lines that cross are found from a few rows each
-            labels = np.full(len(values), -1)
-            few = rng.choice(len(values), min(len(values), 5 * count), replace=False)
-            labels[few] = np.arange(len(few)) % count
-        elif attempt % 4 == 0:
-            cuts = np.sort([sample.quantile(q) for q in rng.uniform(0.02, 0.98, count - 1)])
-            labels = rng.permutation(count)[np.digitize(values, cuts, right=True)]
-        else:  # centres drawn as for k-means++
-            seeds = [rng.choice(values, p=weights / weights.sum())]
-            for _ in range(count - 1):
-                odds = weights * np.abs(values[:, None] - seeds).min(axis=1) ** (1 + attempt % 3 // 2) + 1e-300
-                seeds.append(rng.choice(values, p=odds / odds.sum()))
-            labels = np.abs(values[:, None] - seeds).argmin(axis=1)
-        yield labels
+
+
+def random_partition(
+    values: Floats, weights: Floats, count: int, covariates: bool, rng: np.random.Generator
+) -> Integers:
+    """Each row's component, or -1 for none."""
+    way, size = rng.integers(6 if covariates else 4), len(values)
+    if way > 3:  # lines that cross are found from a few rows each
+        places = rng.permutation(size)
+        return np.where(places < count * rng.integers(3, 7), places % count, -1)
+    if way == 0:
+        cuts = np.sort([Sample(values, weights).quantile(q) for q in rng.uniform(0.02, 0.98, count - 1)])
+        return rng.permutation(count)[np.digitize(values, cuts, right=True)]
+    # Centres are drawn as for k-means++.
+    seeds = [rng.choice(values, p=weights / weights.sum())]
+    for _ in range(count - 1 - (way == 3)):
+        odds = weights * np.abs(values[:, None] - seeds).min(axis=1) ** min(way, 2) + 1e-300
+        seeds.append(rng.choice(values, p=odds / odds.sum()))
+    labels: Integers = np.abs(values[:, None] - seeds).argmin(axis=1)
+    if way == 3 and size > 3:  # a narrow peak on a background is the tightest of some runs of values
+        ordered, length = np.sort(values), int(np.exp(rng.uniform(np.log(3), np.log(max(3, size / 2))))) - 1
+        firsts = rng.integers(size - length, size=1 + size // length)
+        first = firsts[(ordered[firsts + length] - ordered[firsts]).argmin()]
+        labels[(values >= ordered[first]) & (values <= ordered[first + length])] = count - 1
+    return rng.permutation(count)[labels]
 
 
 def _from_cloud(objective: Objective, origin: Floats, rng: np.random.Generator) -> list[Floats]:
@@ -162,6 +162,13 @@ def _widened(objective: Objective, points: list[Floats]) -> Iterator[Floats]:
                 if np.isfinite(objective(layout.holding(moved), 0).value):
                     yield layout.holding(moved)
                     break
+
+
+def _at_ends(layout: Layout, point: Floats) -> Iterator[Floats]:
+    """Bounds can cut a slope short, which makes a peak at an end."""
+    for k in layout.plain:
+        if layout.bounds(k).kind != "weight" and np.isfinite(layout.bounds(k).high - layout.bounds(k).low):
+            yield from (np.where(np.arange(layout.size) == k, position, point) for position in (-3, 3))
 
 
 def _at_clusters(objective: Objective, point: Floats) -> Iterator[Floats]:
@@ -209,17 +216,3 @@ def _through_few_rows(recipe: Recipe, point: Floats, rng: np.random.Generator) -
         start = point.copy()
         start[objective.layout.blocks[index]] = planes[np.quantile(misses, share, axis=1).argmin()]
         yield list(recipe.around(start, recipe.located, [], thorough=True))[-1]
-
-
-def _jittered(objective: Objective, points: list[Floats], rng: np.random.Generator) -> Iterator[Floats]:
-    """Brings the starts up to a few, by moving each coordinate about one row's standard error."""
-    layout, point = objective.layout, points[0]
-    if len(points) > JITTERS:
-        return
-    with np.errstate(all="ignore"):
-        unit = np.sqrt(objective.rows.total_weight / np.abs(objective(point, 2).hessian.diagonal()))
-    unit = np.where(layout.unitless, np.fmin(unit, 1), np.nan_to_num(unit, posinf=0)) * layout.free
-    for block, _ in layout.linear:
-        unit[block] /= 2 * np.sqrt(block.stop - block.start)
-    for _ in range(JITTERS + 1 - len(points)):
-        yield point + unit * rng.standard_normal(layout.size)

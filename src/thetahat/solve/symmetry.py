@@ -2,6 +2,9 @@
 
 import math
 from collections import Counter
+from collections.abc import Collection
+from functools import lru_cache
+from itertools import combinations
 
 import numpy as np
 import sympy
@@ -16,17 +19,56 @@ from thetahat.objective.delegation import on_a_sample
 from thetahat.solve.positions import with_values
 
 
-def canonical(objective: Objective, point: Floats) -> Floats:
-    point = _wrapped(objective, point)
+def canonical(objective: Objective, point: Floats, asked: Collection[str] = ()) -> Floats:
+    """`asked` names the parameters that were given a start, which chooses a sign or a phase's turn."""
+    point = _wrapped(objective, _with_fewest_minus_signs(objective, point, asked), asked)
     tails = objective.model.family.tails
     return _ordered(objective, point) if isinstance(tails, Mixed) and not objective.model.priors else point
 
 
-def _wrapped(objective: Objective, point: Floats) -> Floats:
-    """An angle, or the intercept of its formula, in (-π, π]."""
+@lru_cache(maxsize=256)
+def _phases(model: Model) -> list[Parameter]:
+    """The parameters that a whole turn leaves the model's expressions unchanged by."""
+    arguments = sympy.Tuple(*model.likelihood.arguments.values())
+    waving = sympy.Tuple(*arguments.atoms(sympy.sin, sympy.cos)).free_symbols
+    candidates = (p for p in model.parameters.values() if p.symbol in waving)
+    return [p for p in candidates if arguments.subs(p.symbol, p.symbol + 2 * sympy.pi) == arguments]
+
+
+def _with_fewest_minus_signs(objective: Objective, point: Floats, asked: Collection[str]) -> Floats:
+    """A width that is squared has a sign that means nothing, and an amplitude's can be traded for half a turn."""
+    layout, model = objective.layout, objective.model
+    bare, phases = set(model.likelihood.arguments.values()), _phases(model)
+    signed = {k: p.parameter for k, p in layout.plain.items() if not p.bounded and p.parameter.symbol not in bare}
+    signed = {k: parameter for k, parameter in signed.items() if parameter.name not in asked and not model.priors}
+    negative = [k for k, parameter in signed.items() if parameter not in phases and point[k] < 0]
+    turning = [k for k, parameter in signed.items() if parameter in phases]
+    return _flipped(objective, point, negative, turning) if negative else point
+
+
+@on_a_sample
+def _flipped(objective: Objective, point: Floats, negative: list[int], turning: list[int]) -> Floats:
+    few, arguments = objective.sample(50), list(objective.layout.unknowns.law.arguments.values())
+    wanted = few.rowwise(arguments, point)
+    turns = [(k, sign, shift) for k in turning for sign, shift in ((1, math.pi), (-1, 0), (-1, math.pi))]
+    for flips in (*combinations(negative[:8], 2), *combinations(negative, 1)):
+        for k, sign, shift in ((0, 1, 0.0), *turns) if (point[list(flips)] < 0).all() else ():
+            moved = point.copy()
+            moved[list(flips)] *= -1
+            moved[k] = sign * moved[k] + shift
+            pairs = zip(few.rowwise(arguments, moved), wanted, strict=True)
+            if all(np.abs(new - old).max() <= 1e-12 * np.abs(old).max() for new, old in pairs):
+                point = moved
+                break
+    return point
+
+
+def _wrapped(objective: Objective, point: Floats, asked: Collection[str]) -> Floats:
+    """An angle or a phase, or the intercept of its formula, in (-π, π]."""
     layout, turned = objective.layout, {}
-    angles = [p for p in objective.model.parameters.values() if p.range.kind == "angle" and not p.range.bounded]
-    for parameter in angles if not objective.model.priors else ():
+    angles = [p for p in objective.model.parameters.values() if p.range.kind == "angle"]
+    angles += [p for p in _phases(objective.model) if p.name not in asked]
+    for parameter in (p for p in angles if not p.range.bounded and not objective.model.priors):
         name = parameter.name if parameter.formula is None else f"{parameter.name}[{INTERCEPT}]"
         if name in layout.names and (parameter.formula is None or parameter.formula.link is IDENTITY):
             angle = layout.natural(point)[layout.names.index(name)]
@@ -35,7 +77,7 @@ def _wrapped(objective: Objective, point: Floats) -> Floats:
     return with_values(layout, point, turned) if turned else point
 
 
-def _private_parameters(model: Model, part: Family) -> tuple[tuple[object, ...], list[Parameter]]:
+def private_parameters(model: Model, part: Family) -> tuple[tuple[object, ...], list[Parameter]]:
     """A component's pattern, which equals that of any it can swap with, and the parameters that are its alone."""
     arguments = model.likelihood.arguments
     uses = Counter(symbol for value in arguments.values() for symbol in value.free_symbols)
@@ -53,21 +95,6 @@ def _private_parameters(model: Model, part: Family) -> tuple[tuple[object, ...],
     return tuple(pattern), private
 
 
-def has_spurious_component(objective: Objective, point: Floats) -> bool:
-    """Whether a component with a spread of its own holds no more rows than it has parameters: any close pair is one."""
-    return _is_spurious_among(objective, point, objective.rows.total_weight)
-
-
-@on_a_sample
-def _is_spurious_among(objective: Objective, point: Floats, nobs: float) -> bool:
-    few = objective.sample(100)
-    for weight, part in objective.layout.unknowns.law.components:
-        count = len(_private_parameters(objective.model, part.family)[1])
-        if count > 1 and few.rowwise([weight], point)[0].mean() * nobs < count + 0.5:
-            return True
-    return False
-
-
 @on_a_sample
 def _ordered(objective: Objective, point: Floats) -> Floats:
     """Components that can swap places, in the order of their means, and then of their parameters."""
@@ -80,7 +107,7 @@ def _ordered(objective: Objective, point: Floats) -> Floats:
     reversible = len(mixed.weights) == 2 and weight and weight.formula and weight.formula.link in (LOGIT, PROBIT)
     if not (layout.unknowns.shares or reversible) or not layout.free.all() or layout.unknowns.edges:
         return point
-    patterns, private = zip(*(_private_parameters(model, part) for part in mixed.components), strict=True)
+    patterns, private = zip(*(private_parameters(model, part) for part in mixed.components), strict=True)
     few = objective.sample(2000)
 
     def key(k: int) -> list[float]:

@@ -1,13 +1,20 @@
-"""Proofs that a maximum, where it exists, is the highest."""
+"""Proofs that a maximum, where it exists, is the highest.
 
+Each has the same form. The log-likelihood is concave in some coordinates, and the map to them from the model's
+parameters folds nowhere, so a peak inside the parameters' ranges is the highest. A peak at the end of a range is the
+highest only if the ranges are also a convex set in those coordinates.
+"""
+
+import math
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import NamedTuple
 
 import sympy
 from sympy import Dummy, Expr, Symbol
 
-from thetahat.families import Link, Proof, y
-from thetahat.families.links import IDENTITY
+from thetahat.families import Link, Proof, Range, y
+from thetahat.families.links import IDENTITY, INVERSE, SQRT
 from thetahat.graph import Node
 from thetahat.language import Model, Prior
 from thetahat.special import textbook
@@ -20,20 +27,45 @@ EXPONENTIAL_FAMILY = "this is a full exponential family, so the log-likelihood i
 _AS_SEEN = Observation()
 
 
+class Argument(NamedTuple):
+    why: str  # a clause
+    convex: bool  # whether it also covers a peak at the end of a range, and a climb that finds no peak
+
+
 @lru_cache(maxsize=256)
-def global_argument(model: Model, observation: Observation = _AS_SEEN) -> str | None:
-    """Why any regular maximum of this model is the global one, as a clause; None if no argument is known."""
+def global_argument(model: Model, observation: Observation = _AS_SEEN) -> Argument | None:
+    """Why any peak of this model is the highest; None if no argument is known."""
     if not observation.truncated:
         for proof in model.family.proofs:
             if (proof.censored or not observation.censored) and _applies(proof, model):
-                return proof.why + ", and so is the log-prior" * bool(model.priors)
+                why = f"{proof.why}, and so is the log-prior" if model.priors else proof.why
+                return Argument(why, _has_convex_ranges(model) and not _folds_at_zero(proof, model))
     if observation.censored:
         return None
-    if not model.priors and not model.formulas and _is_full_exponential_family(model):
-        return EXPONENTIAL_FAMILY
     if not observation.truncated and _is_concave_by_terms(model):
-        return f"every term of the log-{'posterior' if model.priors else 'likelihood'} is concave"
+        whole = "posterior" if model.priors else "likelihood"
+        return Argument(f"every term of the log-{whole} is concave", _has_convex_ranges(model))
+    if not model.priors and not model.formulas and _is_full_exponential_family(model):
+        return Argument(EXPONENTIAL_FAMILY, convex=False)
     return None
+
+
+def _has_convex_ranges(model: Model) -> bool:
+    """An arc of a circle is not convex, and neither is a range whose link takes it to two intervals."""
+    for parameter in model.parameters.values():
+        bounds, link = parameter.range, parameter.formula and parameter.formula.link
+        if bounds.kind == "angle" and bounds.bounded:
+            return False
+        if link is SQRT or (link is INVERSE and bounds.low < 0 < bounds.high):
+            return False
+    return True
+
+
+def _folds_at_zero(proof: Proof, model: Model) -> bool:
+    """Whether a shared parameter is a power, such as s**2, of an unknown that can take either sign."""
+    powers = sympy.Tuple(*proof.shared).xreplace(model.likelihood.arguments).atoms(sympy.Pow)
+    bases = {power.base for power in powers}
+    return any(p.symbol in bases and p.range.low < 0 < p.range.high for p in model.parameters.values())
 
 
 def _applies(proof: Proof, model: Model) -> bool:
@@ -115,10 +147,20 @@ def _is_concave(expression: Expr, variables: list[Symbol]) -> bool:
             return False
         else:
             point = Dummy(positive=True) if inner.is_positive else Dummy(real=True)
-            curvature = constant * sympy.factor(rest.xreplace({inner: point}).diff(point, 2))
+            function = rest.xreplace({inner: point})
+            if not _is_smooth(function, point):
+                return False
+            curvature = constant * sympy.factor(function.diff(point, 2))
         if not curvature.is_nonpositive:
             return False
     return True
+
+
+def _is_smooth(function: Expr, point: Symbol) -> bool:
+    """A function that curves down on both sides of a pole or a gap, as log(x**2) does, has a peak on each."""
+    powers = [power.base for power in function.atoms(sympy.Pow) if not (power.exp.is_integer and power.exp.is_positive)]
+    singular = [*powers, *(logarithm.args[0] for logarithm in function.atoms(sympy.log))]
+    return not function.has(sympy.tan) and all(e.is_nonzero for e in singular if e.has(point))
 
 
 def _is_linear(expression: Expr, variables: list[Symbol]) -> bool:
@@ -159,8 +201,8 @@ def _has_fixed_support(model: Model) -> bool:
 def _is_full_exponential_family(model: Model) -> bool:
     """Whether the log-density is Σ cⱼ(θ) Tⱼ(y) - A(θ), with as many statistics as parameters.
 
-    A regular stationary point in θ is then stationary in the natural parameters c too, where the
-    log-likelihood is concave. Truncation at known limits leaves the form as it is.
+    If the Jacobian of c is nowhere singular, a stationary point in θ is stationary in the natural parameters c too,
+    where the log-likelihood is concave. Truncation at known limits leaves the form as it is.
     """
     expression = _plain_logdensity(model)
     if expression is None or model.sources or not _has_fixed_support(model):
@@ -176,4 +218,25 @@ def _is_full_exponential_family(model: Model) -> bool:
             statistics[statistic] = statistics.get(statistic, 0) + constant * factor
     # Statistics whose coefficients are proportional count as one.
     coefficients = {sympy.factor_terms(c).as_independent(*parameters, as_Add=False)[1] for c in statistics.values()}
-    return len(coefficients) == len(parameters)
+    if len(coefficients) != len(parameters) or not parameters:
+        return False
+    determinant = sympy.Matrix(list(coefficients)).jacobian(parameters).det(method="berkowitz")
+    # Where the density has no value, as a rate of 0 leaves it, no peak can lie on a fold.
+    avoided = [p for p in parameters if expression.subs(p, 0).has(sympy.nan, sympy.zoo, -sympy.oo)]
+    inside = {p.symbol: _anywhere_in(p.range, p.symbol in avoided) for p in model.parameters.values()}
+    numerator = sympy.numer(sympy.factor(determinant.xreplace(inside)))
+    varying = sympy.Tuple(*inside.values()).free_symbols
+    factors = [factor for factor in sympy.Mul.make_args(numerator) if factor.has(*varying)]
+    return numerator != 0 and all(factor.is_nonzero for factor in factors)
+
+
+def _anywhere_in(bounds: Range, nonzero: bool) -> Expr:
+    """An expression in a new symbol that takes every value strictly inside the range, in a form whose sign shows."""
+    if bounds.low < 0 < bounds.high and (nonzero or not bounds.bounded):
+        return Dummy(nonzero=True) if nonzero else Dummy(real=True)
+    distance = Dummy(positive=True)
+    if math.isinf(bounds.low) or math.isinf(bounds.high):
+        return (
+            sympy.Rational(bounds.high) - distance if math.isinf(bounds.low) else sympy.Rational(bounds.low) + distance
+        )
+    return (sympy.Rational(bounds.low) + sympy.Rational(bounds.high) * distance) / (1 + distance)

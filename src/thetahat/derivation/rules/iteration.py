@@ -134,7 +134,7 @@ def conclude(objective: Objective, proved: bool = False) -> None:
     sheet, problem = objective.sheet, objective.sheet.problem
     if not proved and (argument := global_argument(problem.model)):
         sheet.add(
-            f"This is because {argument}. It takes the maximum to exist, which depends on the sample.",
+            f"This is because {argument.why}. It takes the maximum to exist, which depends on the sample.",
             OnePeak(objective.profile_height, objective.remaining, objective.name),
         )
         proved = True

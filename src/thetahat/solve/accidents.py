@@ -1,0 +1,72 @@
+"""Fits that owe their height to chance: a pole between two rows, an aliased wave, or a component on a close pair."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from thetahat.arrays import Floats
+from thetahat.graph import Node, exp, in_order, where
+from thetahat.objective import Objective
+from thetahat.objective.delegation import on_a_sample
+from thetahat.solve.symmetry import private_parameters
+from thetahat.symbolic.algebra import is_positive, is_unknown
+from thetahat.symbolic.unknowns import RESPONSE, Unknowns
+
+POLE = "a curve with a pole between two rows"
+ALIAS = "a wave faster than the sampling limit"
+
+
+@lru_cache(maxsize=256)
+def divisors_and_phases(unknowns: Unknowns) -> tuple[list[Node], list[Node]]:
+    """What the model's own expressions divide by, and what they take the sine or cosine of."""
+    nodes = [node for node in in_order(unknowns.law.arguments.values()) if is_unknown(node)]
+    by_row = {*unknowns.data.values(), *(p.variable for p in unknowns.predictors if p.parameter.formula)}
+    nodes = [node for node in nodes if not by_row.isdisjoint(node.inputs)]
+    divisors = [node.args[0] for node in nodes if node.op == "reciprocal" and not is_positive(node)]
+    return divisors, [node.args[0] for node in nodes if node.op in ("sin", "cos")]
+
+
+def curve_accident(objective: Objective, point: Floats) -> str:
+    """POLE, ALIAS or nothing."""
+    return _curve_accident(objective, point) if any(divisors_and_phases(objective.layout.unknowns)) else ""
+
+
+@on_a_sample
+def _curve_accident(objective: Objective, point: Floats) -> str:
+    divisors, phases = (objective.rowwise(nodes, point) for nodes in divisors_and_phases(objective.layout.unknowns))
+    if any(values.min() < 0 < values.max() for values in divisors):
+        return POLE
+    return ALIAS if any(map(_is_aliased, phases)) else ""
+
+
+def _is_aliased(phases: Floats) -> bool:
+    """Whether the rows lie near an even grid whose step is over half a turn, so that a slower wave passes by them all.
+
+    Rows at truly uneven times have no such limit.
+    """
+    steps = np.diff(np.unique(phases))
+    if not len(steps):
+        return False
+    step = float(np.median(steps))
+    return step > math.pi and bool(np.cos(math.tau * steps / step).mean() > 1 / 3)
+
+
+def has_spurious_component(objective: Objective, point: Floats) -> bool:
+    """Whether a component with a spread of its own holds no more rows than it has parameters: any close pair is one."""
+    return bool(objective.layout.unknowns.law.components) and _is_spurious(
+        objective, point, objective.rows.total_weight
+    )
+
+
+@on_a_sample
+def _is_spurious(objective: Objective, point: Floats, nobs: float) -> bool:
+    """A component's weight does not say how many rows it holds, since truncation may hide most of the others'."""
+    law, few = objective.layout.unknowns.law, objective.sample(4000)
+    for weight, part in law.components:
+        count = len(private_parameters(objective.model, part.family)[1])
+        inside = (part.support[0] <= RESPONSE) & (part.support[1] >= RESPONSE)
+        share = where(inside, weight * exp(part.logdensity(RESPONSE) - law.logdensity(RESPONSE)), 0)
+        if count > 1 and few.rows.average(np.nan_to_num(few.rowwise([share], point)[0])) * nobs < count + 0.5:
+            return True
+    return False

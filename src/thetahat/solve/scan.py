@@ -1,0 +1,70 @@
+"""Starts for a parameter that places a kink or a jump, such as a change point: the best stretches between the rows."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from thetahat.arrays import Floats
+from thetahat.graph import Node
+from thetahat.kernels.arrays import evaluate
+from thetahat.objective import Objective
+from thetahat.solve.edges import rounded_off
+from thetahat.solve.newton import maximise
+from thetahat.solve.peak import space_of
+from thetahat.solve.positions import levelled
+from thetahat.symbolic.calculus import derivative
+
+_KEPT = 3  # stretches for each parameter
+
+
+def scanned(objective: Objective, point: Floats, most: int) -> Iterator[Floats]:
+    """Tries at most so many stretches for each parameter: those next to the point, and others from all over."""
+    layout = objective.layout
+    for index, (predictor, block) in enumerate(zip(layout.predictors, layout.blocks, strict=True)):
+        others = set(layout.unknowns.variables) - {predictor.variable}
+        kinks = [
+            kink
+            for kink in objective.likelihood.kinks
+            if kink.inputs.isdisjoint(others) and predictor.variable in kink.inputs
+        ]
+        if not kinks or not layout.free[block].all():
+            continue
+        shifts = _between(_shifts(objective, point, kinks, predictor.variable, predictor.unitless), most)
+        unit, free = np.zeros(layout.size), layout.free.copy()
+        unit[block], free[block] = levelled(objective, index, 1) - levelled(objective, index, 0), False
+        if not len(shifts):
+            continue
+        is_kinked = (layout.coordinates_under(objective.likelihood.kinks) & free).any()
+        smooth, space = rounded_off(objective, point, free, 0.03) if is_kinked else objective, space_of(objective, free)
+        tops = [maximise(smooth, point + shift * unit, space, 10, patience=0, enough=0.05).point for shift in shifts]
+        heights = np.nan_to_num([objective(top, 0).value for top in tops], nan=-np.inf, neginf=-np.inf)
+        padded = np.r_[-np.inf, heights, -np.inf]
+        peaks = np.flatnonzero((heights > padded[:-2]) & (heights >= padded[2:]))
+        yield from (tops[k] for k in peaks[np.argsort(-heights[peaks], kind="stable")][:_KEPT])
+
+
+def _shifts(objective: Objective, point: Floats, kinks: list[Node], variable: Node, unitless: bool) -> Floats:
+    """How far the predictor must move to put each row on each kink, by Newton's method."""
+    inputs, found = objective.inputs(point), []
+    for kink in kinks:
+        shift = np.zeros(objective.rows.size)
+        for _ in range(30):
+            distance, slope = evaluate(
+                [kink, derivative(kink, variable)], inputs | {variable: inputs[variable] + shift}
+            )
+            step = np.clip(-distance / slope, -2, 2) if unitless else -distance / slope
+            shift += step
+            if not (arriving := np.abs(step) > 1e-10 * np.abs(shift)).any():
+                break
+        found.append(shift[np.isfinite(shift) & ~arriving])
+    return np.unique(np.concatenate(found))
+
+
+def _between(shifts: Floats, most: int) -> Floats:
+    middles = (shifts[:-1] + shifts[1:]) / 2
+    if len(middles) <= most:
+        return middles
+    # The strides widen away from the point, so that each scan around a new best looks more closely there.
+    here, reach = np.searchsorted(middles, 0), np.geomspace(1, len(middles), most // 4).astype(int)
+    chosen = np.r_[np.linspace(0, len(middles) - 1, most // 2).astype(int), here + reach - 1, here - reach]
+    return middles[np.unique(chosen.clip(0, len(middles) - 1))]

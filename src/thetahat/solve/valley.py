@@ -1,0 +1,118 @@
+"""Following one coordinate's profile in ever longer strides, where Newton's method would crawl or has stopped.
+
+This is what tells a peak from a plateau: the profile either falls, or has stopped changing far from where it began.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from thetahat.arrays import Floats, Mask
+from thetahat.objective import Objective
+from thetahat.solve.ascent import ascend
+from thetahat.solve.newton import ESCAPE, Curvature, Outcome, restricted
+from thetahat.solve.peak import Peak, settle
+
+_STRIDES = 40
+_LEVEL = 1e-5  # a gain in the log-likelihood that is too small to follow further
+_ITERATIONS = 40  # to refit the other coordinates after a stride
+
+
+def followed(objective: Objective, peak: Peak) -> Peak:
+    """Takes an unfinished climb on to a peak, to a limit that it only nears, or to where it grows without bound."""
+    for _ in range(3):
+        behind, peak = peak, ascend(objective, peak.point, iterations=15)
+        if peak.value < behind.value - behind.tolerance:
+            peak = behind
+        if peak.ascent.outcome not in ("exhausted", "stalled") or (peak.point == behind.point).all():
+            break
+        move = peak.point - behind.point
+        relative = np.abs(move) / np.where(objective.layout.unitless, 1, np.abs(peak.point) + np.abs(behind.point))
+        # One that grows is held, since one that shrinks toward 0 would be carried past it.
+        growing = np.abs(peak.point) > np.abs(behind.point)
+        k = int(np.nan_to_num(relative * np.where(growing | objective.layout.unitless, 1, 0.1)).argmax())
+        peak = walked(objective, peak, k, float(move[k]), behind.point)
+        if peak.ascent.outcome != "exhausted":
+            return peak
+    return ascend(objective, peak.point) if peak.ascent.outcome == "exhausted" else peak
+
+
+def walked(objective: Objective, peak: Peak, k: int, stride: float, behind: Floats | None = None) -> Peak:
+    """The highest point of the profile, along the coordinate from the peak.
+
+    Its outcome is "levelled" if the profile goes on without falling, "escaped" if it grows without bound, and
+    "exhausted" if it fell again, in which case a climb from there will find the top.
+    """
+    layout, free = objective.layout, peak.free.copy()
+    free[k] = False
+    trail = [peak.point] if behind is None else [behind, peak.point]
+    best, quiet, shortened = peak, 0, 0
+    for _ in range(_STRIDES):
+        here = trail[-1][k]
+        # Zero is neared by degrees, since a step across it may land on a mirror image of the plateau.
+        crosses = not layout.unitless[k] and here * (here + stride) < here * here / 4
+        starts = _ahead(trail, k, -0.75 * here if crosses else stride, layout.unitless)
+        start = max(starts, key=lambda point: np.nan_to_num(objective(point, 0).value, nan=-np.inf))
+        top = ascend(objective, start, free, iterations=_ITERATIONS)
+        gain, tolerance = top.value - best.value, top.tolerance + best.tolerance
+        if not gain >= -tolerance:
+            if top.ascent.outcome == "converged" or shortened == 3:
+                break
+            stride, shortened = stride / 4, shortened + 1  # the refit failed, which says nothing of the profile
+            continue
+        best, trail, quiet = top, [*trail, top.point], quiet + 1 if gain < _LEVEL + tolerance else 0
+        travel = top.point - peak.point
+        is_far = abs(travel[k]) > (6 if layout.unitless[k] else 10 * abs(peak.point[k]))
+        if quiet >= 3 and (is_far or (crosses and abs(top.point[k]) < abs(peak.point[k]) / 50)):
+            return settle(objective, _as(best, peak, "levelled", trail))
+        if np.abs(travel[layout.unitless]).max(initial=0) > ESCAPE / 3 and gain > 0.1:
+            return _as(best, peak, "escaped", trail)
+        stride = float(np.clip(2 * stride, -3, 3)) if layout.unitless[k] else 2 * stride
+    return _as(best, peak, "exhausted", trail)
+
+
+def _ahead(trail: list[Floats], k: int, stride: float, unitless: Mask) -> list[Floats]:
+    """The next point if the others stay put, if they go on in a straight line, and if they follow a power law."""
+    here = trail[-1]
+    still = np.where(np.arange(len(here)) == k, here + stride, here)
+    if len(trail) < 2 or trail[-2][k] == here[k]:
+        return [still]
+    last = trail[-2]
+    share = stride / (here[k] - last[k])
+    power = share if unitless[k] else np.log(still[k] / here[k]) / np.log(here[k] / last[k])
+    curved = np.where(unitless, here + power * (here - last), here * (here / last) ** power)
+    curved = np.where(np.isfinite(curved) & (np.arange(len(here)) != k), curved, still)
+    return [still, here + share * (here - last), curved]
+
+
+def _as(best: Peak, origin: Peak, outcome: Outcome, trail: list[Floats]) -> Peak:
+    """With the walked coordinate free again, and the last stride as the step."""
+    step = trail[-1] - trail[-2:][0]
+    moving = np.abs(step) > 1e-3 * np.abs(trail[-1])
+    ascent = replace(best.ascent, outcome=outcome, step=step, moving=moving)
+    free = origin.free.copy()
+    free[list(best.ends)] = best.free[list(best.ends)]
+    return replace(best, ascent=ascent, free=free, ends={**origin.ends, **best.ends})
+
+
+def is_curved(objective: Objective, peak: Peak, k: int, smooth: Mask) -> bool:
+    """Whether the coordinate's profile falls on both sides as the curvature says, at some fraction of its error.
+
+    On a plateau the curvature is rounding, or the last trace of a slope, and says nothing of any finite step.
+    """
+    curvature = Curvature(restricted(peak.ascent.hessian, smooth))
+    if not curvature.definite:
+        return False
+    root, move, free = curvature.root_of_inverse(), np.zeros(len(smooth)), peak.free.copy()
+    row = root[np.count_nonzero(smooth[:k])]
+    move[smooth], free[k] = root @ row / np.linalg.norm(row), False
+
+    def falls(fraction: float) -> bool:
+        promise, point = fraction**2 / 2, peak.point + fraction * move
+        drop = peak.value - objective(point, 0).value
+        if not drop < 3 * promise:  # the valley may bend
+            drop = peak.value - ascend(objective, point, free, iterations=_ITERATIONS).value
+        return bool(promise / 3 < drop < 3 * promise)
+
+    fractions = (f for f in (0.3, 0.03, 0.003) if f == 0.3 or f * f > 20 * peak.tolerance)
+    return any(falls(fraction) and falls(-fraction) for fraction in fractions)
