@@ -35,14 +35,24 @@ COLUMNS = ("kind", "df", "loglik", "aic", "delta_aic", "weight", "bic", "delta_b
 class Comparison(pd.DataFrame):
     """One row for each model, the best first and those that failed last. `fits` holds each Fit under its label."""
 
-    _metadata = ["fits", "notes"]  # noqa: RUF012 (pandas' own convention)
-    fits: dict[str, Fit]
+    _metadata = ["_fits", "notes"]  # noqa: RUF012 (pandas' own convention)
+    _fits: dict[str, Fit]
     notes: tuple[str, ...]
+
+    @property
+    def fits(self) -> dict[str, Fit]:
+        return dict(self._fits)
 
     @property
     def best(self) -> Fit:
         """The fit in the first row."""
         return self.fits[self.index[0]]
+
+    def __deepcopy__(self, memo: Any = None) -> Comparison:
+        """pandas would make a plain data frame. The fits never change, so the copy shares them."""
+        duplicate = Comparison(self.copy())
+        duplicate._fits, duplicate.notes = self.fits, self.notes
+        return duplicate
 
     def __repr__(self) -> str:
         return comparison.text(self, self.notes) if tuple(self.columns) == COLUMNS else super().__repr__()
@@ -107,7 +117,7 @@ def compare(
     tests = {label: _tested(fits[label], draws) for label in leaders.index if fits[label].evidence.objective.in_memory}
     frame["gof_p"] = pd.Series({label: result.p for label, result in tests.items()}, dtype=float)
     result = Comparison(frame[list(COLUMNS)])
-    result.fits = {label: fits[label] for label in frame.index if label in fits}
+    result._fits = {label: fits[label] for label in frame.index if label in fits}
     result.notes = (*notes, *comparison.remarks(frame, by, tests, result.best.nobs))
     if result.best.solution.layout.edges:
         result.notes += (f"The data's extremes set the support of {frame.index[0]}, which flatters its AIC and BIC.",)
@@ -156,7 +166,7 @@ def _families(column: str, data: object, kind: str | None, options: dict[str, An
     if data is None:
         raise ModelError(f"Give the data that holds {column!r}, as in compare({column!r}, data).")
     shared = request("", **options)
-    table = as_table(data, response=column, mentioned={column, *shared.scheme.mentioned()})
+    table = as_table(data, response=column, mentioned={column, *shared.scheme.mentioned()}).kept()
     column = Header(table.names, table.from_file).column(
         column if column in table.names else column.strip("`"), any_case=True
     )
@@ -180,7 +190,7 @@ def _on_common_rows(requests: Mapping[str, Request], data: object) -> tuple[dict
     """A model that lost rows to a missing value would gain likelihood by it."""
     outlines = [outline(asked.text, asked.family) for asked in requests.values()]
     mentioned = next(iter(requests.values())).scheme.mentioned().union(*(parsed.mentioned for parsed in outlines))
-    table = as_table(data, response=outlines[0].response.text, mentioned=mentioned)
+    table = as_table(data, response=outlines[0].response.text, mentioned=mentioned).kept()
     resolved = {label: asked.resolved(table.names, table.from_file) for label, asked in requests.items()}
     entries = {entry.label: entry for entry in _fit_all(requests, table)}
     fits = {label: entry.fit for label, entry in entries.items() if entry.fit is not None}

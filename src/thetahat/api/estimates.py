@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-import zlib
+from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import pandas as pd
 
 from thetahat.api.provenance import Provenance
@@ -14,32 +13,18 @@ from thetahat.api.quiet import Quiet
 from thetahat.api.request import Request
 from thetahat.certify import Certificate, Solution
 from thetahat.data import Table
-from thetahat.data.memory import COPIED_CELLS
 from thetahat.errors import DataError
 from thetahat.inference.freedom import effective_parameters
 from thetahat.language import Model
 from thetahat.objective import Objective
 
 
+@dataclass(frozen=True)
 class Evidence:
-    """The rows that a fit used. Large arrays are read in place, so a checksum of a few rows notices a later edit."""
+    """The rows that a fit used."""
 
-    def __init__(self, objective: Objective, table: Table) -> None:
-        self.objective, self.table = objective, table
-        self._witness = self._glimpse()
-
-    def _glimpse(self) -> int:
-        whole = self.objective
-        if not whole.in_memory or whole.rows.size * len(self.table.names) <= COPIED_CELLS:
-            return 0
-        rows = whole.sample(32).rows
-        stored = [column for matrix in rows.matrices.values() for column in matrix.dense.values()]
-        weights = [] if rows.weights is None else [rows.weights]
-        return zlib.crc32(np.concatenate([*rows.columns.values(), *stored, *weights]).tobytes())
-
-    @property
-    def is_intact(self) -> bool:
-        return self._glimpse() == self._witness
+    objective: Objective
+    table: Table
 
 
 class Estimates(Quiet):
@@ -55,22 +40,25 @@ class Estimates(Quiet):
     def evidence(self) -> Evidence:
         if self._evidence is None:
             raise DataError("This needs the rows, which a saved fit does not keep. Use thetahat.load(path, data=...).")
-        if not self._evidence.is_intact:
-            raise DataError("The data was changed in place after it was fitted. Fit it again, or fit a copy of it.")
+        self._evidence.table.require_unchanged()
         return self._evidence
 
     @property
     def model(self) -> Model:
         return self.solution.layout.unknowns.model
 
-    @cached_property
+    @property
     def _names(self) -> pd.Index[str]:
         return pd.Index(self.solution.layout.names, dtype=object, name="parameter")
 
     @cached_property
+    def _params(self) -> pd.Series[float]:
+        return pd.Series(self.solution.estimates, self._names, name="estimate")
+
+    @property
     def params(self) -> pd.Series[float]:
         """The estimates: plain parameters on their natural scale, and coefficients on their link's."""
-        return pd.Series(self.solution.estimates, self._names, name="estimate", copy=True)
+        return self._params.copy()
 
     @property
     def fixed(self) -> dict[str, float]:

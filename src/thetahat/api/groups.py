@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -72,18 +73,19 @@ class Groups(Quiet, Mapping[Any, Fit]):
     def __init__(self, asked: Request, grouping: Grouping, by: tuple[str, ...], single: bool) -> None:
         self.by, self.dropped = by, grouping.unlabelled
         self._asked, self._grouping = asked, grouping
-        self._model, scheme = asked.resolved(grouping.table.names, grouping.table.from_file, by)
+        model, scheme = asked.resolved(grouping.table.names, grouping.table.from_file, by)
+        self._statements, self._parameters = model.statements, list(model.parameters)
         # A cell that cannot be read is the whole table's fault, and not its group's.
-        response_column(self._model, grouping.table)
-        list(covariate_columns(self._model, grouping.table))
+        response_column(model, grouping.table)
+        list(covariate_columns(model, grouping.table))
 
         keys: list[Any] = grouping.labels[0] if single else list(zip(*grouping.labels, strict=True))
         self._positions = {key: position for position, key in enumerate(keys)}
         self._answers: list[Answers] = []
-        self.errors: dict[Any, ThetahatError] = {}
-        if len(grouping) >= _FEWEST_TOGETHER and not asked.firth and suits_batches(self._model):
+        self._errors: dict[Any, ThetahatError] = {}
+        if len(grouping) >= _FEWEST_TOGETHER and not asked.firth and suits_batches(model):
             with quiet_blas(len(grouping.table)):
-                self._answers += _together(asked, self._model, scheme, grouping)
+                self._answers += _together(asked, model, scheme, grouping)
         left = np.ones(len(grouping), dtype=bool)
         for answers in self._answers:
             left[answers.groups] = False
@@ -92,35 +94,41 @@ class Groups(Quiet, Mapping[Any, Fit]):
                 try:
                     self._answers.append(_answer(position, self._alone(position)))
                 except ThetahatError as error:
-                    self.errors[keys[position]] = error.with_traceback(None)
+                    self._errors[keys[position]] = error.with_traceback(None)
                 advance(1)
+
+    @property
+    def errors(self) -> dict[Any, ThetahatError]:
+        return copy.deepcopy(self._errors)
 
     def _alone(self, position: int) -> Fit:
         return fit_table(self._asked, self._grouping.rows(np.array([position]))[0], self.by)
 
     def __getitem__(self, key: Any) -> Fit:
         """Made afresh, so that thousands of groups hold only their estimates."""
-        if key in self.errors:
-            raise self.errors[key]
-        return self._alone(self._positions[key])
+        if key in self._errors:
+            raise copy.deepcopy(self._errors[key])
+        position = self._positions[key]
+        self._grouping.table.detach()  # or each group would have to check the whole table
+        return self._alone(position)
 
     def __contains__(self, key: object) -> bool:
-        return key in self._positions and key not in self.errors
+        return key in self._positions and key not in self._errors
 
     def __iter__(self) -> Iterator[Any]:
-        return (key for key in self._positions if key not in self.errors)
+        return (key for key in self._positions if key not in self._errors)
 
     def __len__(self) -> int:
-        return len(self._positions) - len(self.errors)
+        return len(self._positions) - len(self._errors)
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each group and parameter. A group with no answer has NaN, and its error's name as its status."""
         answered = [answers for answers in self._answers if len(answers.groups)]
-        names = min((answers.names for answers in answered), key=len, default=[*self._model.parameters] or [""])
+        names = min((answers.names for answers in answered), key=len, default=self._parameters or [""])
         blank = np.full((1, len(names)), np.nan)
         parts = answered + [
             Answers(np.array([self._positions[key]]), names, blank, blank, type(error).__name__, str(error))
-            for key, error in self.errors.items()
+            for key, error in self._errors.items()
         ]
         positions = np.concatenate([np.repeat(part.groups, len(part.names)) for part in parts])
         order, counts = np.argsort(positions, kind="stable"), [part.estimates.size for part in parts]
@@ -139,10 +147,10 @@ class Groups(Quiet, Mapping[Any, Fit]):
 
     def summary(self) -> str:
         """The table of all groups, and why some have no answer."""
-        return groups_text(self._model.statements, self.to_frame(), self.dropped, most=None)
+        return groups_text(self._statements, self.to_frame(), self.dropped, most=None)
 
     def __repr__(self) -> str:
-        return groups_text(self._model.statements, self.to_frame(), self.dropped, most=12)
+        return groups_text(self._statements, self.to_frame(), self.dropped, most=12)
 
     def _repr_html_(self) -> str:
         return groups_html(repr(self))

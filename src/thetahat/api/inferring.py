@@ -46,9 +46,13 @@ class Estimate:
 
 class Inferring(Estimates):
     @cached_property
+    def _se(self) -> pd.Series[float]:
+        return self.std_errors()
+
+    @property
     def se(self) -> pd.Series[float]:
         """Standard errors from the observed information. NaN where that theory fails; the summary says why."""
-        return self.std_errors()
+        return self._se.copy()
 
     def _root(self, kind: str, cluster: Any) -> Floats:
         check_choice("kind", kind, get_args(Kind))
@@ -79,11 +83,17 @@ class Inferring(Estimates):
         return pd.Series(errors, self._names, name="se")
 
     @cached_property
-    def answers(self) -> Answers:
-        """What works out intervals, and remembers them."""
+    def _answers(self) -> Answers:
         from thetahat.api.answering import Answers
 
         return Answers(self)
+
+    @property
+    def answers(self) -> Answers:
+        """What works out intervals, and remembers them. It holds the rows, so they are checked each time."""
+        if self._evidence is not None:
+            self._evidence.table.require_unchanged()
+        return self._answers
 
     def confint(
         self, level: float = 0.95, method: Method | None = None, *, replicates: int = REPLICATES, seed: int = 0

@@ -65,7 +65,7 @@ def restored(content: bytes, name: str, data: object = None) -> Fit:
         raise DataError(f"{name} is damaged: {problem}. Fit the model and save it again.") from None
     evidence = None if data is None else _evidence(asked, solution, origin, data)
     fit = Fit(asked, solution, origin, evidence)
-    fit.uncertainty, fit.df = uncertainty, int(df) if df.is_integer() else df
+    fit.uncertainty, fit.df = uncertainty, df if fit.model.priors or not df.is_integer() else int(df)
     return fit
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from thetahat.api.estimates import Evidence
 from thetahat.api.fitting import prepared
-from thetahat.api.paths import Path
+from thetahat.api.paths import Fits, Path
 from thetahat.api.quiet import quiet
 from thetahat.api.request import Request, request
 from thetahat.arrays import Floats, Integers
@@ -70,7 +70,7 @@ def path(model: str, data: object, over: str | Mapping[str, Any], cv: int | None
             stops = tracer.stops(values.tolist(), advance)
             labels = None if cv is None else assignment(objective, int(cv), asked.seed)
             held_out = None if labels is None else _held_out(asked, evidence, scheme, labels, name, values, advance)
-    return Path(asked, provenance, evidence.table, tracer.trail, values, stops, held_out)
+    return Path(name, values, Fits(asked, provenance, evidence.table, tracer.trail, stops), held_out)
 
 
 def _scan(over: object) -> tuple[str, Floats | None]:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cached_property
-from typing import TYPE_CHECKING, overload
+from dataclasses import fields, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, overload
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -50,6 +50,7 @@ class Fits(Quiet, Sequence[Fit]):
             return [self[k] for k in range(len(self))[index]]
         position = range(len(self))[index]
         if (fit := self._in_use.get(position)) is None:
+            self._table.require_unchanged()
             self._in_use[position] = fit = self._made(self._stops[position].solution)
         return fit
 
@@ -61,31 +62,55 @@ class Fits(Quiet, Sequence[Fit]):
         evidence = Evidence(self._trail.under(value, from_rows=True), self._table)
         return Fit(replace(self._asked, fixed=solution.layout.fixed), replace(solution), self._provenance, evidence)
 
+    def estimates(self) -> pd.DataFrame:
+        self._table.require_unchanged()
+        names = pd.Index(self._trail.objective.layout.names, dtype=object, name="parameter")
+        return pd.DataFrame(np.array([stop.estimates for stop in self._stops]), columns=names)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """One fit carries the model and the rows for all. Streamed rows cannot be carried, so there each fit goes."""
+        if not self._trail.objective.in_memory:
+            return tuple, (list(self),)
+        self._table.require_unchanged()
+        solutions, name = [stop.solution for stop in self._stops], self._trail.name
+        sparsest = int(np.argmin([solution.regular.sum() for solution in solutions]))
+        parts = [{f.name: getattr(s, f.name) for f in fields(s) if f.name != "layout"} for s in solutions]
+        return _restored_fits, (self[sparsest], name, [solution.layout.fixed[name] for solution in solutions], parts)
+
+
+def _restored_fits(fit: Fit, name: str, values: list[float], parts: list[dict[str, Any]]) -> Fits:
+    trail, stops = Trail(fit.evidence.objective, name), []
+    for value, part in zip(values, parts, strict=True):
+        objective = trail.under(value)
+        stops.append(Stop(objective, part["point"], partial(Solution, objective.layout, **part)))
+    return Fits(fit.request, fit.provenance, fit.evidence.table, trail, stops)
+
 
 class Path(Quiet):
     """The result of `thetahat.path`. `fits` has a Fit for each of `values`, in their order."""
 
-    def __init__(
-        self,
-        asked: Request,
-        provenance: Provenance,
-        table: Table,
-        trail: Trail,
-        values: Floats,
-        stops: list[Stop],
-        held_out: tuple[Floats, Floats] | None,
-    ) -> None:
-        self.name, self.values = trail.name, values
-        self.fits = Fits(asked, provenance, table, trail, stops)
-        self._stops, self._held_out, self._provenance = stops, held_out, provenance
-        self._index = pd.Index(values, name=self.name)
-        self._layout = trail.objective.layout
+    def __init__(self, name: str, values: Floats, fits: Fits, held_out: tuple[Floats, Floats] | None) -> None:
+        self.name, self._values, self.fits, self._held_out = name, values, fits, held_out
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_params": self._params}
+
+    @property
+    def values(self) -> Floats:
+        return self._values.copy()
+
+    @property
+    def _index(self) -> pd.Index[float]:
+        return pd.Index(self.values, name=self.name)
 
     @cached_property
+    def _params(self) -> pd.DataFrame:
+        return self.fits.estimates()
+
+    @property
     def params(self) -> pd.DataFrame:
         """The estimates: a row for each value, and a column for each parameter."""
-        names = pd.Index(self._layout.names, dtype=object, name="parameter")
-        return pd.DataFrame(np.array([stop.estimates for stop in self._stops]), self._index, names)
+        return self._params.copy().set_axis(self._index)
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each value and parameter."""
@@ -103,9 +128,13 @@ class Path(Quiet):
         return score, np.sqrt(spread / (len(sizes) - 1))
 
     @cached_property
+    def _scores(self) -> pd.DataFrame:
+        return self._scores_at(list(range(len(self.values))))
+
+    @property
     def scores(self) -> pd.DataFrame:
         """For each value: `df`, `loglik`, `aic`, `bic`, `status` and, after cross-validation, `cv` and `cv_se`."""
-        return self._scores_at(list(range(len(self.values))))
+        return self._scores.copy().set_axis(self._index)
 
     def _scores_at(self, positions: list[int]) -> pd.DataFrame:
         fits = (self.fits[position] for position in positions)
@@ -133,7 +162,7 @@ class Path(Quiet):
     @property
     def _scanned(self) -> Mask:
         """Which of the estimates have a prior that changes along the path; all, if none has."""
-        layout = self._layout
+        layout = self.fits[0].solution.layout
         variable = layout.unknowns.known[self.name]
         terms = (term for term in terms_of(layout) if variable in term.density.expansion.value.inputs)
         names = [layout.coordinates[k] for term in terms for k in term.coordinates]
@@ -143,7 +172,8 @@ class Path(Quiet):
         """The scores at about a dozen of the values."""
         best, folds = (None, 0) if self._held_out is None else (self._best, len(self._held_out[1]))
         shown = presenting.positions_shown(len(self.values), best)
-        about = self._layout.unknowns.model.statements, self._provenance.sentences
+        first = self.fits[0]
+        about = first.model.statements, first.provenance.sentences
         return presenting.text(presenting.Contents(*about, self.values, self._scores_at(shown), best, folds))
 
     def plot(self, *, on_screen: bool = True) -> Figure:

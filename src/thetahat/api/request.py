@@ -29,7 +29,7 @@ class Request:
     def table(self, data: object, also: Collection[str] = ()) -> Table:
         parsed = outline(self.text, self.family)
         mentioned = {*parsed.mentioned, *self.scheme.mentioned(), *also}
-        return as_table(data, response=parsed.response.text, mentioned=mentioned)
+        return as_table(data, response=parsed.response.text, mentioned=mentioned).kept()
 
     def resolved(
         self, columns: tuple[str, ...], from_file: bool, taken: tuple[str, ...] = ()

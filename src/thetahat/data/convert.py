@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from decimal import Decimal
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -84,7 +85,7 @@ def _from_objects(values: NDArray[Any]) -> Stored:
     if kind == "string":
         return from_arrow(pa.array(values, pa.large_string(), mask=pd.isna(values)))
     if kind in _OPAQUE:
-        return Opaque(*_OPAQUE[kind], factor=lambda: _factor_of_objects(values))
+        return Opaque(*_OPAQUE[kind], factor=partial(_factor_of_objects, values))
     missing = pd.isna(values)
     if kind in ("boolean", "integer") and not missing.any():
         exact = np.array(values.tolist())
@@ -92,7 +93,7 @@ def _from_objects(values: NDArray[Any]) -> Stored:
     if kind in ("boolean", "integer", "floating", "mixed-integer-float", "integer-na", "decimal", "empty"):
         return np.where(missing, np.nan, values).astype(np.float64)
     if any(isinstance(value, list | tuple | dict | np.ndarray) for value in values):
-        return Opaque(*_COMPOUND, factor=lambda: _factor_of_objects(values))
+        return Opaque(*_COMPOUND, factor=partial(_factor_of_objects, values))
     present = np.where(missing, np.array(""), values)
     typed = np.array([float(value) if isinstance(value, Real | Decimal | np.bool_) else np.nan for value in present])
     return Text(pa.array([str(as_level(value)) for value in present]), typed=typed)

@@ -1,6 +1,7 @@
 """Parquet files, read a column at a time or a batch of rows at a time."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -47,19 +48,27 @@ class ParquetTable(Table):
         self._source = paths[0].name if len(paths) == 1 else f"the Parquet files in {root}"
         self._paths = [path.absolute() for path in paths]
         files = [path.as_posix() for path in self._paths]
-        options = {"format": "parquet", "partitioning": "hive", "partition_base_dir": root.absolute().as_posix()}
+        self._options = {"format": "parquet", "partitioning": "hive", "partition_base_dir": root.absolute().as_posix()}
         try:
             self._versions = list(map(_version, self._paths))
-            found = ds.dataset(files, **options)
+            found = ds.dataset(files, **self._options)
             parts = list(found.get_fragments())
             # Arrow would go by the first file alone, and miss a column that is whole there and fractional later.
             schemas = [found.schema, *(part.physical_schema for part in parts)]
-            self.dataset = ds.dataset(files, pa.unify_schemas(schemas, promote_options="permissive"), **options)
+            self._schema = pa.unify_schemas(schemas, promote_options="permissive")
             self._ends = np.cumsum([part.metadata.num_rows for part in parts])
         except (pa.ArrowException, OSError) as error:
             raise self._unreadable(error) from None
-        self._by_pandas = b"pandas" in (self.dataset.schema.metadata or ())
-        super().__init__(self.dataset.schema.names)
+        self._by_pandas = b"pandas" in (self._schema.metadata or ())
+        super().__init__(self._schema.names)
+
+    @cached_property
+    def dataset(self) -> Any:
+        return ds.dataset([path.as_posix() for path in self._paths], self._schema, **self._options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Arrow opens the files to pickle a dataset, and they may have gone."""
+        return {name: value for name, value in vars(self).items() if name != "dataset"}
 
     def __len__(self) -> int:
         return int(self._ends[-1])
@@ -71,18 +80,22 @@ class ParquetTable(Table):
     def _load(self, position: int) -> Stored:
         name = self.names[position]
         try:
+            self._require_same_files()
             return _converted(self.dataset.to_table(columns={name: ds.field(name)}).column(0), self._by_pandas)
         except (pa.ArrowException, OSError) as error:
             raise self._unreadable(error) from None
 
+    def _require_same_files(self) -> None:
+        for path, label, version in zip(self._paths, self._labels, self._versions, strict=True):
+            _require_version(path, label, version)
+
     def batches(self, names: Sequence[str], most: int) -> Iterator[Batch]:
         """These columns, at most `most` rows at a time however the files are grouped."""
-        schema = pa.schema(map(self.dataset.schema.field, names))
-        files = zip(self._paths, self._labels, self._versions, self.dataset.get_fragments(), strict=True)
+        schema = pa.schema(map(self._schema.field, names))
         try:
+            files = zip(self._paths, self._labels, self._versions, self.dataset.get_fragments(), strict=True)
             for path, label, version, part in files:
-                if _version(path) != version:
-                    raise DataError(f"{label} has changed since the fit began. Fit again, once it is written.")
+                _require_version(path, label, version)
                 first, keys = 0, ds.get_partition_keys(part.partition_expression)
                 with pq.ParquetFile(path, buffer_size=_BUFFER, pre_buffer=False) as file:
                     stored = [name for name in names if name in file.schema_arrow.names and name not in keys]
@@ -100,9 +113,15 @@ class ParquetTable(Table):
         return DataError(f"Cannot read {self._source} as one Parquet table: {error}")
 
 
-def _version(path: Path) -> tuple[int, int]:
+def _version(path: Path) -> tuple[int, ...]:
+    """A copy can be given the old file's time of modification, but not its time of change."""
     status = path.stat()
-    return status.st_size, status.st_mtime_ns
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _require_version(path: Path, label: str, version: tuple[int, ...]) -> None:
+    if _version(path) != version:
+        raise DataError(f"{label} has changed since the fit began. Fit again, once it is written.")
 
 
 def _repeated(value: object, kind: Any, count: int) -> Any:

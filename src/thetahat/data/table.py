@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -44,6 +44,20 @@ class Table(ABC):
     def place(self, row: int) -> str:
         """Where the 0-based row is, in the user's terms."""
         return f"row {row} (counting from 0)"
+
+    def kept(self) -> Self:
+        """This table, secured for a result that outlives the call: a later edit either misses it or is noticed."""
+        return self
+
+    def require_unchanged(self) -> None:  # noqa: B027 (most tables share nothing with the user)
+        """Refuses if a column that has been read was edited since `kept`. Comes before any late use of the rows."""
+
+    def detach(self) -> None:  # noqa: B027
+        """Copies the columns that have been read, which then need no more checks."""
+
+    def is_finite(self, name: str) -> bool:
+        """True if `kept` has already found the column to be finite floats."""
+        return False
 
     def column(self, name: str) -> Column:
         """Numbers or a factor, by what the column holds."""

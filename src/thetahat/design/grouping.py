@@ -1,7 +1,7 @@
 """Splitting a table's rows by the labels in some of its columns."""
 
 from collections.abc import Sequence
-from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,9 @@ class _Remembering(Table):
     def __init__(self, table: Table) -> None:
         super().__init__(table.names)
         self._table, self.from_file, self.notes = table, table.from_file, table.notes
-        self._numbers, self._factor = cache(table.numbers), cache(table.factor)
+        self._numbers: dict[str, Numbers] = {}
+        self._factors: dict[str, Factor] = {}
+        self._is_detached = False
 
     def __len__(self) -> int:
         return len(self._table)
@@ -25,10 +27,22 @@ class _Remembering(Table):
         return self._table.column(self.names[position])
 
     def numbers(self, name: str) -> Numbers:
-        return self._numbers(name)
+        if name not in self._numbers:
+            self._numbers[name] = self._table.numbers(name)
+        return self._numbers[name]
 
     def factor(self, name: str) -> Factor:
-        return self._factor(name)
+        if name not in self._factors:
+            self._factors[name] = self._table.factor(name)
+        return self._factors[name]
+
+    def detach(self) -> None:
+        if not self._is_detached:
+            self._table.detach()
+            self._loaded, self._numbers, self._factors, self._is_detached = {}, {}, {}, True
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_loaded": {}, "_numbers": {}, "_factors": {}}
 
     def place(self, row: int) -> str:
         return self._table.place(row)

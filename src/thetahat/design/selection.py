@@ -41,6 +41,9 @@ class Selection(Table):
     def index(self) -> "pd.Index[Any]":
         return self.table.index()[self.rows]
 
+    def require_unchanged(self) -> None:
+        self.table.require_unchanged()
+
     def place(self, row: int) -> str:
         return self.table.place(int(self.rows[row]))
 
@@ -85,7 +88,8 @@ def _surely_finite(columns: list[Numbers]) -> bool:
 
 def gaps(table: Table, columns: Iterable[tuple[str, Column]]) -> dict[str, Mask]:
     """The missing rows of each column that has any. An infinite value is not missing, and is refused."""
-    found, columns = {}, list(columns)
+    found = {}
+    columns = [(name, column) for name, column in columns if isinstance(column, Factor) or not table.is_finite(name)]
     floats = [column for _, column in columns if not isinstance(column, Factor) and column.dtype.kind == "f"]
     clean = len(table) * len(floats) > _PIECE and _surely_finite(floats)
     for name, column in columns:

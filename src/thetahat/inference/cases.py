@@ -64,6 +64,9 @@ class Matched(Table):
     def index(self) -> "pd.Index[Any]":
         return self.table.index()
 
+    def require_unchanged(self) -> None:
+        self.table.require_unchanged()
+
     def place(self, row: int) -> str:
         return self.table.place(row)
 
