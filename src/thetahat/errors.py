@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -10,6 +10,14 @@ if TYPE_CHECKING:
 
 class ThetahatError(Exception):
     """Base of all of thetahat's errors."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Python would call the class with the message, which is not what every subclass takes."""
+        return _rebuilt, (type(self), self.args), vars(self)
+
+
+def _rebuilt(kind: type[ThetahatError], args: tuple[Any, ...]) -> ThetahatError:
+    return kind.__new__(kind, *args)
 
 
 class ModelError(ThetahatError):

@@ -29,7 +29,7 @@ FAILURES = {
     "a level that is never chosen": (NoMaximumError, "choice ~ ordered", lambda d: d, {"family": "Categorical"}),
     "all censored": (NoMaximumError, "time ~ Weibull(shape, scale)", lambda d: d, {"right_censored": "z > 0"}),
     "twin columns": (NotIdentifiedError, "y ~ x + z + twin", lambda d: d.assign(twin=2 * d["x"] - d["z"]), {}),
-    "an empty cell": (NotIdentifiedError, "y ~ g*ordered", lambda d: d, {}),
+    "twin factors": (NotIdentifiedError, "y ~ g*twin", lambda d: d.assign(twin=d["g"]), {}),
     "a ridge": (NotIdentifiedError, "y ~ Normal(a*b*x, sigma)", lambda d: d, {}),
     "no rows": (DataError, "y ~ x", lambda d: d.assign(x=np.nan), {}),
     "three labels": (DataError, "choice ~ Bernoulli(p)", lambda d: d, {}),

@@ -182,3 +182,26 @@ def test_the_command(data, tmp_path):
     assert pd.DataFrame(record["params"]).to_numpy()[1, 1:] == pytest.approx(expected)
     assert record["best"]["fixed"] == {"b": record["values"][np.argmax(record["cv"])]}
     assert "<svg" in (tmp_path / "path.svg").read_text()
+
+
+@pytest.mark.parametrize("prior", ["Laplace", "Normal"])
+@pytest.mark.parametrize("term", ["r", "scale(r)", "poly(s, 2)", "C(r)", "scale(r):x", "cr(s, df=3)", "g"])
+def test_a_fold_may_make_a_column_constant(term, prior):
+    """Under an overwhelming prior, a row that is left out is predicted by the mean of the others."""
+    rng = np.random.default_rng(0)
+    data = {"x": rng.normal(size=12), "y": rng.normal(size=12), "r": np.r_[1.1, [0.1] * 11], "g": list("a" + "b" * 11)}
+    data["s"] = np.r_[1.1, 2.1, [0.1] * 10]
+    path = thetahat.path(f"y ~ Normal(mu, 1); mu ~ x + {term}; mu[*] ~ {prior}(0, b)", data, {"b": [1e-7, 1]}, cv=12)
+    errors = data["y"] - (data["y"].sum() - data["y"]) / 11
+    assert path.scores.cv.iloc[0] == pytest.approx(np.mean(-(errors**2) / 2) - np.log(2 * np.pi) / 2, rel=1e-6)
+    assert path.scores.cv.iloc[1] > -5
+
+
+@pytest.mark.parametrize("term", ["r", "scale(r)", "C(r)", "g"])
+def test_a_fold_may_lack_what_determines_a_coefficient_without_a_prior(term):
+    rng = np.random.default_rng(0)
+    data = {"x": rng.normal(size=12), "y": rng.normal(size=12), "r": np.r_[1.1, [0.1] * 11], "g": list("a" + "b" * 11)}
+    path = thetahat.path(f"y ~ Normal(mu, 1); mu ~ x + {term}; mu[x] ~ Normal(0, b)", data, {"b": [1e-7]}, cv=12)
+    common = data["y"][1:]
+    errors = np.r_[data["y"][0] - common.mean(), common - (common.sum() - common) / 10]
+    assert path.scores.cv.iloc[0] == pytest.approx(np.mean(-(errors**2) / 2) - np.log(2 * np.pi) / 2, rel=1e-6)

@@ -223,7 +223,7 @@ def test_other_ways_to_have_no_maximum(model, y, options, words):
     [
         ("e ~ x + t + I(x/10 - t/3)", r"I\(x / 10 - t / 3\)\] is a linear combination of mu\[x\] and mu\[t\]"),
         ("e ~ g + I(g == 'b')", r"combination of mu\[g\[T.b\]\],"),
-        ("e ~ g*C(k > 3 and g != 'b')", "0 in every row"),
+        ("e ~ x + I(k < 0)", "0 in every row"),
         ("e ~ Normal(a + b, s)", "a and b"),
         ("t ~ Normal(a*exp(b + c*x), s)", "of a and b fit"),
         ("k ~ Poisson(a*b)", "a and b"),

@@ -194,15 +194,19 @@ def _on_common_rows(requests: Mapping[str, Request], data: object) -> tuple[dict
     resolved = {label: asked.resolved(table.names, table.from_file) for label, asked in requests.items()}
     entries = {entry.label: entry for entry in _fit_all(requests, table)}
     fits = {label: entry.fit for label, entry in entries.items() if entry.fit is not None}
-    if not any(fit.dropped and fit.evidence.objective.in_memory for fit in fits.values()):
+    if not any(fit.evidence.objective.in_memory and len(fit.evidence.table) < len(table) for fit in fits.values()):
         return entries, []
-    kept, dropped = table, 0
+    kept, dropped, unexposed = table, 0, 0
     for model, scheme in map(resolved.__getitem__, fits):
         usable = usable_rows(model, kept, scheme)
         require_rows(usable)
-        kept, dropped = usable.table, dropped + usable.dropped
+        kept, dropped, unexposed = usable.table, dropped + usable.dropped, unexposed + usable.unexposed
+    if not dropped and not unexposed:
+        return entries, []
     wider = {label: requests[label] for label, fit in fits.items() if len(fit.evidence.table) > len(kept)}
-    note = f"All are fitted to the same {count(len(kept), 'row')}, leaving out {dropped:,} with a missing value."
+    counts = {"a missing value": dropped, "no exposure": unexposed}
+    reasons = " and ".join(f"{number:,} with {reason}" for reason, number in counts.items() if number)
+    note = f"All are fitted to the same {count(len(kept), 'row')}, leaving out {reasons}."
     return entries | {entry.label: entry for entry in _fit_all(wider, kept)}, [note]
 
 

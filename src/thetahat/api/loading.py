@@ -20,6 +20,8 @@ from thetahat.certify import Certificate, Solution
 from thetahat.certify.solution import Status
 from thetahat.data import Level
 from thetahat.design import Basis, Encoding
+from thetahat.design.cells import Cells
+from thetahat.design.terms import Crossing
 from thetahat.errors import DataError, ModelError
 from thetahat.inference.cases import Matched
 from thetahat.inference.uncertainty import Uncertainty, gaussian_parts
@@ -167,7 +169,15 @@ def _encoding(formula: Formula, saved: Mapping[str, Any]) -> Encoding:
     levels = {name: _levels(values) for name, values in saved["levels"].items()}
     _require(all(levels.values()), "a factor has no levels")
     _require(all(atom.name in levels for atom in atoms if atom.function == "C"), "a factor has no levels")
-    return Encoding(formula, levels, states, _texts(saved["columns"]))
+    return Encoding(formula, levels, states, _texts(saved["columns"]), _cells(saved.get("cells"), levels))
+
+
+def _cells(saved: Mapping[str, Any] | None, levels: Mapping[str, tuple[Level, ...]]) -> Cells:
+    if saved is None:
+        return Cells()
+    filled = {Crossing(_texts(c["factors"]), _texts(c["times"])): np.array(c["cells"], int) for c in saved["filled"]}
+    _require(all(name in levels for crossing in filled for name in crossing.factors), "a factor has no levels")
+    return Cells(filled, {int(term): np.array(numbers, int) for term, numbers in saved["kept"].items()})
 
 
 def _state(atom: Atom, saved: Mapping[str, Any]) -> dict[str, Any]:

@@ -31,6 +31,8 @@ def _sentences(objective: Objective, usable: Usable, scheme: Resolved) -> Iterat
     if usable.dropped:
         gaps = listing(f"{name} in {number:,}" for name, number in usable.missing.items())
         yield f"{count(usable.dropped, 'more row')} left out for a missing value ({gaps})."
+    if usable.unexposed:
+        yield f"{count(usable.unexposed, 'more row')} left out for having no exposure and no events."
     for side, condition in (("right", scheme.right), ("left", scheme.left)):
         if condition is not None:
             yield f"{side.capitalize()}-censored where {condition.text}: {count(rows.censored[side], 'row')}."

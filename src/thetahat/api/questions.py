@@ -11,6 +11,7 @@ import pandas as pd
 from sympy import Dummy, Expr, Symbol
 
 from thetahat.data import as_table
+from thetahat.design.encoding import INFINITE_OFFSET
 from thetahat.errors import DataError, ModelError
 from thetahat.graph import Node
 from thetahat.inference.cases import new_cases
@@ -130,7 +131,8 @@ def inputs_of_row(layout: Layout, rows: Rows) -> tuple[dict[Node, Form], dict[No
     forms = plain_forms(layout)
     for block, predictor in layout.linear:
         if (matrix := rows.matrices.get(predictor.parameter.name)) is not None:
-            row = np.zeros(layout.size)
-            row[block] = matrix.toarray()[0]
-            forms[predictor.variable] = Form(row, 0.0 if matrix.offset is None else float(matrix.offset[0]))
+            row, offset = np.zeros(layout.size), 0.0 if matrix.offset is None else float(matrix.offset[0])
+            if abs(offset) < INFINITE_OFFSET:  # with no exposure, no coefficient matters
+                row[block] = matrix.toarray()[0]
+            forms[predictor.variable] = Form(row, offset)
     return forms, {variable: float(column[0]) for variable, column in rows.columns.items()}

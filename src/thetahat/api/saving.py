@@ -114,11 +114,16 @@ def _level(level: Level) -> Any:
 
 
 def _formula(encoding: Encoding) -> dict[str, Any]:
+    cells = {
+        "filled": [{**crossing._asdict(), "cells": some.tolist()} for crossing, some in encoding.cells.filled.items()],
+        "kept": {str(term): numbers.tolist() for term, numbers in encoding.cells.kept.items()},
+    }
     return {
         "link": encoding.formula.link.name,
         "columns": encoding.names,
         "levels": {name: list(map(_level, levels)) for name, levels in encoding.levels.items()},
         "transforms": {name: _state(name, state) for name, state in encoding.states.items()},
+        **({"cells": cells} if encoding.cells.kept else {}),
     }
 
 

@@ -35,9 +35,6 @@ class ImpossibleRowsError(DataError):
         super().__init__("Some rows have no likelihood under any parameter values that were tried.")
         self.first, self.response, self.number = first, response, number
 
-    def __reduce__(self) -> tuple[type, tuple[int, float, int]]:
-        return type(self), (self.first, self.response, self.number)
-
 
 def _require_feasible(objective: Objective, point: Floats) -> None:
     if not np.isfinite(objective(point, 0).value):

@@ -91,11 +91,11 @@ def _pieces(array: Array) -> list[Array]:
 
 
 @cache
-def _keys(dtype: type, count: int) -> Array:
+def _keys(dtype: np.dtype[Any], count: int) -> Array:
     rng = np.random.default_rng(0)
     return (
         rng.integers(2**64, size=count, dtype=np.uint64) | 1
-        if dtype is np.uint64
+        if dtype.kind == "u"
         else rng.normal(size=count).astype(dtype)
     )
 
@@ -113,10 +113,10 @@ def _digest(piece: Array) -> _Digest:
     # How a sum of floats is rounded may depend on their address, and a copy has a new one each time.
     if values.dtype in (np.float32, np.float64) and piece.flags.contiguous and piece.flags.aligned:
         rows = words.view(values.dtype)
-        sums = np.vecdot(rows, _keys(values.dtype.type, rows.shape[1]))
+        sums = np.vecdot(rows, _keys(values.dtype, rows.shape[1]))
         if np.isfinite(sums).all() and np.isfinite(rest.view(values.dtype)).all():
             return _Digest(zlib.crc32(sums.data, zlib.crc32(words.sum(axis=0).data, checksum)), True)
     # A product loses the top bits of a word, such as a float's sign, so they are brought down for a second sum.
     for bits in (words, words >> 32):
-        checksum = zlib.crc32(np.einsum("ij,j->i", bits, _keys(np.uint64, _LANES)).data, checksum)
+        checksum = zlib.crc32(np.einsum("ij,j->i", bits, _keys(words.dtype, _LANES)).data, checksum)
     return _Digest(checksum, False)

@@ -1,9 +1,8 @@
 """A formula's terms as named columns. What is learnt from one table applies unchanged to another."""
 
-import itertools
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, reduce
 
 import numpy as np
@@ -11,31 +10,47 @@ import numpy as np
 from thetahat.arrays import Integers, Numbers
 from thetahat.data import Factor, Level, Table
 from thetahat.data.columns import factor_of_numbers
-from thetahat.design.matrix import Indicators, Matrix
+from thetahat.design.cells import Cells, Held, cells_of, filled_cells
+from thetahat.design.matrix import Matrix
 from thetahat.design.quantities import States, transformed, used_levels, values_of
 from thetahat.design.selection import uncopied
+from thetahat.design.terms import Coded, Term, Terms
 from thetahat.errors import DataError, ModelError
 from thetahat.language import Atom, Formula
 from thetahat.language.spelling import listing
 
 MAX_COEFFICIENTS = 10_000
-INTERCEPT = "Intercept"
-
-Part = tuple[Atom, bool]  # an atom of a term, and whether it is a factor that drops its baseline there
+INFINITE_OFFSET = 1e30  # stands in for infinity, so that 0 times it is 0
 
 
 @dataclass
 class Encoding:
-    """`levels` and `states` are all that is learnt, and are what a saved fit keeps."""
+    """`levels`, `states` and `cells` are all that is learnt, and are what a saved fit keeps."""
 
     formula: Formula
     levels: dict[str, tuple[Level, ...]] = field(default_factory=dict)  # of each factor, by its atom's name
     states: States = field(default_factory=dict)
     names: tuple[str, ...] = ()
+    cells: Cells = field(default_factory=Cells)
 
-    def matrix(self, table: Table, *, learning: bool = False) -> Matrix:
-        """The columns for a table with nothing missing, neither centred nor scaled."""
-        factors: dict[Atom, _Coded] = {}
+    def matrix(self, table: Table, *, infinite: Collection[float] = (), blank: bool = False) -> Matrix:
+        """The columns for a table with nothing missing, neither centred nor scaled.
+
+        An offset may take the `infinite` values. A row in an empty cell is refused, or with `blank` its offset is NaN.
+        """
+        terms = self.terms(table)
+        matrix = self._matrix(terms, table, False, infinite)
+        for rows, cell in self.cells.empty_rows(terms):
+            if not blank:
+                raise DataError(
+                    f"In {table.place(int(rows.argmax()))}, {cell}. No row that was fitted is in that cell of the "
+                    "interaction, so the model says nothing about it. Leave out that row, or the interaction."
+                )
+            matrix = replace(matrix, offset=np.where(rows, np.nan, 0 if matrix.offset is None else matrix.offset))
+        return matrix
+
+    def terms(self, table: Table, *, learning: bool = False) -> Terms:
+        factors: dict[Atom, Coded] = {}
         numerics: dict[Atom, dict[str, Numbers]] = {}
         for atom in self.formula.atoms:
             plain = learning and not atom.function and atom.name not in self.levels
@@ -48,17 +63,16 @@ class Encoding:
             else:
                 factors[atom] = self._coded(atom, factor, table, learning)
         _check_nesting(self.formula, numerics)
-        terms = _full_rank_terms(self.formula, frozenset(factors))
-        _check_width(terms, factors, numerics)
+        return Terms(len(table), _full_rank_terms(self.formula, frozenset(factors)), factors, numerics)
 
-        builder = _Builder(len(table), factors, numerics)
-        for term in terms:
-            builder.add(term)
-        self.names = tuple(builder.names)
-        offsets = [values_of(offset, table, self.states, learning=learning) for offset in self.formula.offsets]
-        width = len(self.names)
-        offset = reduce(np.add, (np.asarray(values, float) for values in offsets)) if offsets else None
-        return Matrix(len(table), builder.dense, tuple(builder.indicators), np.zeros(width), np.ones(width), offset)
+    def _matrix(self, terms: Terms, table: Table, learning: bool, infinite: Collection[float] = ()) -> Matrix:
+        _check_width(terms, self.cells.kept)
+        self.names, matrix = terms.matrix(self.cells.kept)
+        offsets = [values_of(q, table, self.states, learning=learning, also=infinite) for q in self.formula.offsets]
+        if not offsets:
+            return matrix
+        offset = reduce(np.add, (np.asarray(values, float) for values in offsets))
+        return replace(matrix, offset=offset.clip(-INFINITE_OFFSET, INFINITE_OFFSET) if infinite else offset)
 
     def factor(self, atom: Atom, table: Table, *, learning: bool) -> Factor | None:
         """None if the atom is numbers."""
@@ -72,7 +86,7 @@ class Encoding:
         column = table.column(name) if learning and name is not None and not atom.function else None
         return column if isinstance(column, Factor) else None
 
-    def _coded(self, atom: Atom, factor: Factor, table: Table, learning: bool) -> "_Coded":
+    def _coded(self, atom: Atom, factor: Factor, table: Table, learning: bool) -> Coded:
         if learning:
             declared = atom.options.get("levels")
             self.levels[atom.name] = tuple(declared) if isinstance(declared, list) else used_levels(factor)
@@ -91,94 +105,23 @@ class Encoding:
                 f'In {atom.name}, name the baseline as contr.treatment("level"), '
                 f"with one of {listing(map(repr, levels), conjunction='or')}."
             )
-        return _Coded(factor.codes, lookup, levels, positions[contrasts["base"]])
+        return Coded(factor.codes, lookup, levels, positions[contrasts["base"]])
 
 
-def encode(formula: Formula, table: Table) -> tuple[Encoding, Matrix]:
-    """Learns levels and transforms from a table with nothing missing."""
+def encode(formula: Formula, table: Table, held: Held | None = None, whole: bool = False) -> tuple[Encoding, Matrix]:
+    """Learns levels, transforms and empty cells from a table with nothing missing. `whole` keeps every column."""
     encoding = Encoding(formula)
-    return encoding, encoding.matrix(table, learning=True)
-
-
-@dataclass(frozen=True)
-class _Coded:
-    codes: Integers
-    lookup: Integers  # from a code to a position in `levels`
-    levels: tuple[Level, ...]
-    baseline: int
-
-    def labels(self, name: str, reduced: bool) -> list[str]:
-        kept = (level for k, level in enumerate(self.levels) if not (reduced and k == self.baseline))
-        return [f"{name}[{'T.' * reduced}{level}]" for level in kept]
-
-    def columns(self, reduced: bool) -> Integers:
-        """From a code to a position in `labels`, or -1."""
-        if not reduced:
-            return self.lookup
-        return np.where(self.lookup == self.baseline, -1, self.lookup - (self.lookup > self.baseline))
-
-
-class _Builder:
-    def __init__(self, size: int, factors: dict[Atom, _Coded], numerics: dict[Atom, dict[str, Numbers]]) -> None:
-        self.size, self.factors, self.numerics = size, factors, numerics
-        self.names: list[str] = []
-        self.dense: dict[int, Numbers] = {}
-        self.indicators: list[Indicators] = []
-
-    def add(self, term: Sequence[Part]) -> None:
-        """As in formulaic, the term's first atom varies fastest."""
-        first = len(self.names)
-        if len(term) == 1 and (columns := self.numerics.get(term[0][0])):  # there may be thousands of these
-            self.names += columns
-            self.dense.update(enumerate(columns.values(), first))
-            return
-        labels = [
-            self.factors[atom].labels(atom.name, reduced) if atom in self.factors else list(self.numerics[atom])
-            for atom, reduced in term
-        ]
-        self.names += [":".join(reversed(names)) or INTERCEPT for names in itertools.product(*reversed(labels))]
-        if len(self.names) == first:
-            return
-        strides = [math.prod(map(len, labels[:k])) for k in range(len(term))]
-        coded = [
-            (self.factors[a], reduced, s) for (a, reduced), s in zip(term, strides, strict=True) if a in self.factors
-        ]
-        cells = _cells(coded) if coded else None
-        for shift, values in self._products(term, strides):
-            if cells is not None:
-                codes, places = cells
-                self.indicators.append(Indicators(codes, np.where(places < 0, -1, first + shift + places), values))
-            else:
-                self.dense[first + shift] = np.broadcast_to(1.0, self.size) if values is None else values
-
-    def _products(self, term: Sequence[Part], strides: list[int]) -> Iterator[tuple[int, Numbers | None]]:
-        choices = [
-            [(k * stride, column) for k, column in enumerate(self.numerics[atom].values())]
-            for (atom, _), stride in zip(term, strides, strict=True)
-            if atom in self.numerics
-        ]
-        for choice in itertools.product(*choices):
-            columns = [column for _, column in choice]
-            product = reduce(lambda a, b: np.multiply(a, b, dtype=float), columns) if columns else None
-            yield sum(shift for shift, _ in choice), product
-
-
-def _cells(coded: list[tuple[_Coded, bool, int]]) -> tuple[Integers, Integers]:
-    """Each row's code among the combinations of the factors' levels, and each code's column or -1."""
-    if len(coded) == 1:
-        factor, reduced, stride = coded[0]
-        columns = factor.columns(reduced)
-        return factor.codes, np.where(columns < 0, -1, columns * stride)
-    shifts = [factor.columns(reduced).astype(np.int32)[factor.codes] * np.int32(s) for factor, reduced, s in coded]
-    codes = np.where(reduce(np.minimum, shifts) < 0, 0, reduce(np.add, shifts) + 1).astype(np.int16)
-    return codes, np.arange(-1, int(codes.max(initial=0)))
+    terms = encoding.terms(table, learning=True)
+    if terms.factors and not whole:
+        encoding.cells = cells_of(terms, filled_cells(terms), held, MAX_COEFFICIENTS)
+    return encoding, encoding._matrix(terms, table, learning=True)
 
 
 @lru_cache(maxsize=256)
-def _full_rank_terms(formula: Formula, factors: frozenset[Atom]) -> list[tuple[Part, ...]]:
+def _full_rank_terms(formula: Formula, factors: frozenset[Atom]) -> list[Term]:
     """formulaic decides which factors drop their baseline in which term, from a table with no rows."""
     if not factors:
-        return [tuple((atom, False) for atom in term) for term in formula.terms]
+        return [Term(tuple((atom, False) for atom in term), len(term) > 1) for term in formula.terms]
     import formulaic
     import pandas as pd
 
@@ -190,7 +133,7 @@ def _full_rank_terms(formula: Formula, factors: frozenset[Atom]) -> list[tuple[P
     )
     structure = formulaic.model_matrix(skeleton, pd.DataFrame(empty), context={}).model_spec.structure
     return [
-        tuple((atoms[part.factor.expr], part.reduced) for part in term.factors)
+        Term(tuple((atoms[part.factor.expr], part.reduced) for part in term.factors), len(entry.term.factors) > 1)
         for entry in structure
         for term in entry.scoped_terms
     ]
@@ -205,13 +148,9 @@ def _check_nesting(formula: Formula, numerics: dict[Atom, dict[str, Numbers]]) -
             )
 
 
-def _check_width(
-    terms: list[tuple[Part, ...]], factors: dict[Atom, _Coded], numerics: dict[Atom, dict[str, Numbers]]
-) -> None:
-    def width(atom: Atom, reduced: bool) -> int:
-        return len(factors[atom].levels) - reduced if atom in factors else len(numerics[atom])
-
-    count = sum(math.prod(width(*part) for part in term) for term in terms)
+def _check_width(terms: Terms, kept: Mapping[int, Integers]) -> None:
+    factors = terms.factors
+    count = sum(len(kept[k]) if k in kept else math.prod(terms.shape(term)) for k, term in enumerate(terms.terms))
     if count > MAX_COEFFICIENTS:
         widest = max(factors, key=lambda atom: len(factors[atom].levels), default=None)
         cause = (
@@ -221,7 +160,7 @@ def _check_width(
         )
         raise ModelError(f"The formula needs {count:,} coefficients, over the limit of {MAX_COEFFICIENTS:,}.{cause}")
     for atom, factor in factors.items():
-        if len(factor.levels) == 1 and any((atom, True) in term for term in terms):
+        if len(factor.levels) == 1 and any((atom, True) in term.parts for term in terms.terms):
             raise DataError(
                 f"{atom.name} is {factor.levels[0]!r} in every row used, so it can have no effect. Leave it out."
             )

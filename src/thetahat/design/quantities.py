@@ -1,7 +1,7 @@
 """Evaluating expressions of the data, and the transforms that learn from it."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -51,18 +51,26 @@ def source_values(source: Source, table: Table, states: States, *, learning: boo
 @lru_cache(maxsize=1024)
 def _graph(quantity: Quantity) -> tuple[Node, list[Node]]:
     inputs = [variable(f"data{k}") for k in range(len(quantity.sources))]
-    return to_graph(quantity.expression, dict(zip(quantity.sources, inputs, strict=True))), inputs
+    return to_graph(quantity.expression, dict(zip(quantity.sources, inputs, strict=True)), limits=True), inputs
 
 
-def values_of(quantity: Quantity, table: Table, states: States, *, learning: bool) -> Numbers:
-    """On rows with nothing missing. A value that is not finite, such as log(0), is refused."""
+def values_of(
+    quantity: Quantity,
+    table: Table,
+    states: States,
+    *,
+    learning: bool,
+    checked: bool = True,
+    also: Collection[float] = (),
+) -> Numbers:
+    """On rows with nothing missing. If `checked`, a value must be finite, unlike log(0), or be one of `also`."""
     if quantity.column is not None:
         return table.numbers(quantity.column)
     graph, inputs = _graph(quantity)
     columns = [source_values(source, table, states, learning=learning) for source in quantity.sources.values()]
     values = np.broadcast_to(evaluate([graph], dict(zip(inputs, columns, strict=True)))[0], len(table))
-    if not all_finite(values):
-        row = int((~np.isfinite(values)).argmax())
+    if checked and not all_finite(values) and (bad := ~np.isfinite(values) & ~np.isin(values, list(also))).any():
+        row = int(bad.argmax())
         cells = listing(f"{s.name} is {column[row]:.15g}" for s, column in zip(quantity.sources, columns, strict=True))
         raise DataError(
             f"{quantity.text} has no finite value in {table.place(row)}, where {cells}. "

@@ -61,6 +61,19 @@ def conditioned_by_sums(each: Each, size: int, basis: Basis, names: Sequence[str
     raise _redundancy(null, np.sqrt(np.diag(gram)), basis, names, checked)
 
 
+def redundant(gram: Floats) -> Mask:
+    """The columns that, to within the rounding of XᵀX, are combinations of those before them."""
+    found = np.zeros(len(gram), dtype=bool)
+    if _is_comfortable(gram):
+        return found
+    factor = np.zeros_like(gram)
+    for j in range(len(gram)):
+        column = gram[j:, j] - factor[j:, :j] @ factor[j, :j]
+        found[j] = column[0] <= 1e-11 * gram[j, j]
+        factor[j:, j] = 0 if found[j] else column / np.sqrt(column[0])
+    return found
+
+
 def stacked(*runs: Floats) -> Floats:
     """R of the QR decomposition of some runs of rows, any of which may be given by its own R."""
     return np.asarray(np.linalg.qr(np.vstack(runs), mode="r"))
@@ -138,10 +151,7 @@ def _redundancy(null: Floats, sizes: Floats, basis: Basis, names: Sequence[str],
         involved[0] = abs(basis.natural(direction)[0]) > 1e-6 * (constant + np.abs(direction).max())
     *others, last = (name for name, used in zip(names, involved, strict=True) if used)
     if not others:
-        return NotIdentifiedError(
-            f"The column of {last} is 0 in every row, so the data say nothing about it. "
-            "Drop the term, or merge levels if it is an empty cell of an interaction."
-        )
+        return NotIdentifiedError(f"The column of {last} is 0 in every row, so the data say nothing about it. Drop it.")
     spline = ', or write cr(..., constraints="center")' if "[cr(" in last else ""
     return NotIdentifiedError(
         f"The column of {last} is a linear combination of {listing(others)}, so their effects cannot be told "

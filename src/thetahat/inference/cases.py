@@ -17,6 +17,7 @@ from thetahat.language import Formula
 from thetahat.language.model import Source
 from thetahat.language.spelling import listing, quoted, suggestion
 from thetahat.objective import Layout, Rows
+from thetahat.objective.exposure import vanishing_offsets
 
 
 class Matched(Table):
@@ -108,8 +109,13 @@ def own_cases(rows: Rows, table: Table) -> Cases:
     return Cases(rows, table, np.arange(rows.size), table.index())
 
 
-def new_cases(layout: Layout, table: Table, needed: Collection[Node], limits: Mapping[Node, str | float]) -> Cases:
-    """Reads only the columns behind the `needed` inputs, and any that hold the `limits` of truncation."""
+def new_cases(
+    layout: Layout, table: Table, needed: Collection[Node], limits: Mapping[Node, str | float], blank: bool = False
+) -> Cases:
+    """Reads only the columns behind the `needed` inputs, and any that hold the `limits` of truncation.
+
+    A row in an empty cell of an interaction is refused, or with `blank` predicts NaN.
+    """
     unknowns, matched = layout.unknowns, Matched(table, layout)
     sources = {unknowns.data[s]: source for s, source in unknowns.model.sources.items() if unknowns.data[s] in needed}
     encodings = {p.parameter.name: layout.encodings[p.parameter.name] for _, p in layout.linear if p.variable in needed}
@@ -125,7 +131,8 @@ def new_cases(layout: Layout, table: Table, needed: Collection[Node], limits: Ma
         columns[variable] = kept.numbers(limit) if isinstance(limit, str) else np.full(len(kept), limit)
     matrices = {}
     for name, encoding in encodings.items():
-        expected, matrix = encoding.names, encoding.matrix(kept)
+        expected = encoding.names
+        matrix = encoding.matrix(kept, infinite=vanishing_offsets(unknowns.model, name), blank=blank)
         if encoding.names != expected:
             encoding.names = expected
             raise DataError(f"The formula for {name} no longer gives the columns {listing(expected)}. Fit it again.")

@@ -8,10 +8,15 @@ import numpy as np
 from thetahat.arrays import Integers
 from thetahat.data import Table
 from thetahat.design import Encoding
+from thetahat.design.quantities import transform, values_of
+from thetahat.design.rank import redundant
 from thetahat.design.selection import Selection
-from thetahat.objective import Objective
+from thetahat.errors import DataError
+from thetahat.language import Atom
+from thetahat.objective import Objective, Rows
 from thetahat.objective.prepare import objective_over, rows_of
 from thetahat.objective.scheme import Resolved
+from thetahat.partitioned.reading import within
 from thetahat.symbolic.unknowns import RESPONSE
 
 
@@ -33,17 +38,38 @@ def assignment(objective: Objective, count: int, seed: int) -> Integers:
 
 def folds(whole: Objective, table: Table, scheme: Resolved, labels: Integers) -> Iterator[Fold]:
     for label in range(labels.max() + 1):
-        layout = replace(whole.layout, encodings={k: _unlearnt(e) for k, e in whole.layout.encodings.items()})
-        # The training rows come first, so it is from them that the transforms learn.
-        training, held_out = (
-            objective_over(layout, rows_of(layout, Selection(table, np.flatnonzero(side)), scheme))
-            for side in (labels != label, labels == label)
-        )
-        yield Fold(replace(training, prior_weight=training.rows.total_weight / whole.rows.total_weight), held_out)
+        sides = [Selection(table, np.flatnonzero(side)) for side in (labels != label, labels == label)]
+        layout = replace(whole.layout, encodings={k: _relearnt(e, sides[0]) for k, e in whole.layout.encodings.items()})
+        training, held_out = (rows_of(layout, side, scheme) for side in sides)
+        layout = replace(layout, fixed={**layout.fixed, **dict.fromkeys(_undetermined(whole, training), 0.0)})
+        share = training.total_weight / whole.rows.total_weight
+        yield Fold(replace(objective_over(layout, training), prior_weight=share), objective_over(layout, held_out))
 
 
-def _unlearnt(encoding: Encoding) -> Encoding:
-    """Keeps only what held-out rows need in order to be encoded at all: factors' levels and splines' outer ends."""
-    ends = ("lower_bound", "upper_bound")
+def _relearnt(encoding: Encoding, training: Table) -> Encoding:
+    """Transforms learn from the training rows, unless those have too few distinct values, as when they are constant.
+
+    What held-out rows need in order to be encoded at all is kept: levels, empty cells and splines' outer ends.
+    """
+    formula, ends = encoding.formula, ("lower_bound", "upper_bound")
     states = {name: {end: state[end] for end in ends if end in state} for name, state in encoding.states.items()}
+    for atom in within([*formula.atoms, *(source for q in formula.offsets for source in q.sources.values())]):
+        if isinstance(atom, Atom) and atom.name in states:
+            values = values_of(atom.argument, training, states, learning=False)
+            try:
+                learnt = len(np.unique(values)) > len(transform(atom, values, states, learning=False))
+            except DataError:
+                learnt = False
+            if not learnt:
+                states[atom.name] = encoding.states[atom.name]
     return replace(encoding, states=states)
+
+
+def _undetermined(whole: Objective, training: Rows) -> Iterator[str]:
+    """The coefficients without a prior that only the held-out rows could determine, such as a rare level's."""
+    layout = whole.layout
+    for block, predictor in layout.linear:
+        chosen = np.flatnonzero(whole.unrestrained[block])
+        if len(chosen):
+            gram = training.matrices[predictor.parameter.name].narrowed(chosen).gram()
+            yield from (layout.coordinates[block.start + k] for k in chosen[redundant(gram)])

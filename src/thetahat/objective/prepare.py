@@ -9,6 +9,7 @@ from thetahat.arrays import Floats, Mask, Numbers
 from thetahat.data import Column, Level, Table
 from thetahat.design import INTERCEPT, Basis, Encoding, Matrix, encode
 from thetahat.design.basis import standardising
+from thetahat.design.cells import Held
 from thetahat.design.quantities import raw_columns, source_values
 from thetahat.design.rank import conditioned
 from thetahat.design.selection import Selection, gaps, refuse_rows
@@ -16,6 +17,7 @@ from thetahat.errors import DataError, ModelError
 from thetahat.graph import Node
 from thetahat.language import Model, Quantity
 from thetahat.language.spelling import listing, suggestion
+from thetahat.objective.exposure import unexposed_rows
 from thetahat.objective.layout import Layout
 from thetahat.objective.objective import Objective
 from thetahat.objective.prior import covered_columns
@@ -36,6 +38,7 @@ class Usable:
     table: Table
     dropped: int  # for a missing value
     missing: Mapping[str, int]  # how many in each column
+    unexposed: int = 0  # rows with no exposure and no events
 
 
 def covariate_columns(model: Model, table: Table) -> Iterator[tuple[str, Column]]:
@@ -46,7 +49,7 @@ def covariate_columns(model: Model, table: Table) -> Iterator[tuple[str, Column]
 
 
 def usable_rows(model: Model, table: Table, scheme: Resolved) -> Usable:
-    """Leaves out rows with a missing value or a weight of zero. It may leave none."""
+    """Leaves out rows with a missing value, a weight of zero or no exposure. It may leave none."""
     options = [quantity for quantity in (scheme.weights, scheme.right, scheme.left) if quantity is not None]
     columns = [*covariate_columns(model, table), *raw_columns((s for q in options for s in q.sources.values()), table)]
     response = response_column(model, table)
@@ -65,14 +68,17 @@ def usable_rows(model: Model, table: Table, scheme: Resolved) -> Usable:
         weights = table.numbers(scheme.weights.text)
         refuse_rows(table, scheme.weights.text, weights, weights < 0, "cannot be a frequency")
         unused = unused | (weights == 0)
+    unexposed = unexposed_rows(model, table, scheme, unused)
+    unused = unused | unexposed
     kept = Selection(table, np.flatnonzero(~unused)) if unused.any() else table
-    return Usable(kept, dropped, {name: int(mask.sum()) for name, mask in missing.items()})
+    return Usable(kept, dropped, {name: int(mask.sum()) for name, mask in missing.items()}, int(unexposed.sum()))
 
 
 def require_rows(usable: Usable) -> None:
     if len(usable.table) == 0:
         counts = listing(f"{name} in {count:,}" for name, count in usable.missing.items())
         cause = f"every row has a missing value ({counts})" if counts else "the data has none, or their weights are 0"
+        cause = "no row that could be used has any exposure" if usable.unexposed else cause
         raise DataError(f"There are no rows to fit: {cause}.")
 
 
@@ -93,7 +99,7 @@ def prepare(model: Model, table: Table, scheme: Resolved, fixed: Mapping[str, fl
 
     encodings, bases, matrices = {}, {}, {}
     for name, formula in model.formulas.items():
-        encodings[name], matrix = encode(formula, table)
+        encodings[name], matrix = encode(formula, table, held_columns(model, name, fixed), has_wide_prior(model, name))
         bases[name] = _basis(model, name, encodings[name], matrix, fixed)
         matrices[name] = bases[name].apply(matrix)
     layout = layout_of(model, labels, edges, encodings, bases, fixed)
@@ -156,6 +162,20 @@ def unrestrained_columns(model: Model, name: str, columns: tuple[str, ...], fixe
         [column not in covered and not any(key.endswith(f"[{column}]") for key in held) for column in columns],
         dtype=bool,
     )
+
+
+def has_wide_prior(model: Model, name: str) -> bool:
+    """Whether a prior covers all of a formula's coefficients, and so gives a value even to those of empty cells."""
+    return any(prior.parameter == name and prior.selector == "*" for prior in model.priors)
+
+
+def held_columns(model: Model, name: str, fixed: Mapping[str, float]) -> Held | None:
+    """Tells the columns that are fixed or have a prior of their own, before all the columns are known."""
+    keys = [key for key in fixed if key.startswith(f"{name}[")]
+    selectors = {"".join(p.selector.strip("`").split()) for p in model.priors if p.parameter == name and p.selector}
+    if not keys and not selectors:
+        return None
+    return lambda column: "".join(column.split()) in selectors or any(key.endswith(f"[{column}]") for key in keys)
 
 
 def first_basis(encoding: Encoding, matrix: Matrix, unrestrained: Mask) -> Basis:

@@ -36,7 +36,7 @@ class Givens:
             return float(expression)
         if not expression.free_symbols <= self.symbols.keys():
             return None
-        graph = to_graph(expression, self.symbols)
+        graph = to_graph(expression, self.symbols, limits=True)
         if graph in self.inputs:
             return self.inputs[graph]
         return evaluate([graph], {variable: self.inputs[variable] for variable in graph.inputs})[0][()]

@@ -61,6 +61,7 @@ class Census:
     sizes: dict[int, int] = field(default_factory=dict)  # usable rows, by partition
     weight: float = 0
     dropped: int = 0
+    unexposed: int = 0
     missing: Counter[str] = field(default_factory=Counter)
     censored: Counter[str] = field(default_factory=Counter)
     edges: dict[Edge, float] = field(default_factory=dict)
@@ -79,6 +80,7 @@ class Census:
         self.sizes |= other.sizes
         self.weight += other.weight
         self.dropped += other.dropped
+        self.unexposed += other.unexposed
         self.missing.update(other.missing)
         self.censored.update(other.censored)
         for (name, upper), edge in other.edges.items():
@@ -121,7 +123,7 @@ def census_of(reading: Reading, states: States, index: int, partition: Table) ->
     model, scheme = reading.resolved()
     usable = reading.usable(partition)
     table, size = usable.table, len(usable.table)
-    census = Census({index: size}, dropped=usable.dropped, missing=Counter(usable.missing))
+    census = Census({index: size}, dropped=usable.dropped, unexposed=usable.unexposed, missing=Counter(usable.missing))
     for datum in reading.labels_mentioned():
         labels = list(map(str, table.factor(datum.name).levels))
         census.labels.setdefault(datum.name, set()).update(labels[:_SUGGESTIONS], {datum.label}.intersection(labels))

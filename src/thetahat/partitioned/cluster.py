@@ -102,10 +102,10 @@ class _Partitions(Source):
 class _Partition(PandasTable):
     def __init__(self, frame: pd.DataFrame, index: int) -> None:
         super().__init__(frame)
-        self._index = index
+        self._number = index
 
     def place(self, row: int) -> str:
-        return f"partition {self._index}, {super().place(row)}"
+        return f"partition {self._number}, {super().place(row)}"
 
 
 def _outcome(frame: pd.DataFrame, index: int, job: bytes) -> list[Any] | ThetahatError:

@@ -11,6 +11,7 @@ import numpy as np
 
 from thetahat.data import Level, Table
 from thetahat.design import Basis, Encoding
+from thetahat.design.cells import Cells
 from thetahat.design.quantities import States
 from thetahat.design.selection import Selection
 from thetahat.language import Atom
@@ -35,6 +36,7 @@ class Plan:
     fixed: Mapping[str, float]
     names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of each formula's columns
     bases: Mapping[str, Basis] = field(default_factory=dict)
+    cells: Mapping[str, Cells] = field(default_factory=dict)
     prior_weight: float = 1.0
 
     def __getstate__(self) -> dict[str, Any]:
@@ -45,7 +47,7 @@ class Plan:
         own = {datum.name for datum in formula_data(model, name) if isinstance(datum, Atom)}
         levels = {atom: levels for atom, levels in self.levels.items() if atom in own}
         states = {atom: state for atom, state in self.states.items() if atom in own}
-        return Encoding(model.formulas[name], levels, states, self.names.get(name, ()))
+        return Encoding(model.formulas[name], levels, states, self.names.get(name, ()), self.cells.get(name, Cells()))
 
     @cached_property
     def layout(self) -> Layout:

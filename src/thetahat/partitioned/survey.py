@@ -1,20 +1,31 @@
 """Learning from partitions what `objective.prepare` learns from one table."""
 
+import contextlib
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from thetahat.data import ColumnTable, Factor, Level, Table
 from thetahat.design import Basis
+from thetahat.design.cells import Cells, Filled, cells_of, filled_cells, joined
+from thetahat.design.encoding import MAX_COEFFICIENTS
 from thetahat.design.quantities import States, source_values
 from thetahat.design.rank import conditioned_by_sums, is_plainly_independent
 from thetahat.errors import DataError
 from thetahat.language import Model
 from thetahat.objective import Objective
-from thetahat.objective.prepare import Usable, first_basis, require_rows, unrestrained_columns
+from thetahat.objective.prepare import (
+    Usable,
+    first_basis,
+    has_wide_prior,
+    held_columns,
+    require_rows,
+    unrestrained_columns,
+)
 from thetahat.objective.response import response_labels
 from thetahat.objective.scheme import Resolved
 from thetahat.partitioned import transforms
@@ -35,7 +46,9 @@ def survey(source: Source, reading: Reading) -> tuple[Objective, Usable]:
     _require_sums_suffice(source, reading)
     reading = reading.having_judged_text(source)
     census, states = _counted(source, reading)
-    usable = Usable(WithheldTable(source, reading, census.sizes), census.dropped, dict(census.missing))
+    usable = Usable(
+        WithheldTable(source, reading, census.sizes), census.dropped, dict(census.missing), census.unexposed
+    )
     require_rows(usable)
     for datum in reading.labels_mentioned():  # refuses a label that no partition has
         labels = Factor(np.zeros(0, dtype=int), tuple(sorted(census.labels[datum.name])))
@@ -45,6 +58,7 @@ def survey(source: Source, reading: Reading) -> tuple[Objective, Usable]:
     plan = Plan(reading, census.size, *observed, _levels(model, census), states, reading.asked.fixed)
     sampler = Sampler.after(census, reading, states)
     held = source.select(sampler)
+    plan = replace(plan, cells={name: _cells(plan, name, source, held) for name in model.formulas})
     columns = {name: _columns(plan, name, source, held) for name in model.formulas}
     plan = replace(plan, names={k: v[0] for k, v in columns.items()}, bases={k: v[1] for k, v in columns.items()})
     counts = Counts(census.size, float(census.weight), dict(census.censored))
@@ -97,6 +111,34 @@ def _levels(model: Model, census: Census) -> dict[str, tuple[Level, ...]]:
         name: tuple(given) if isinstance(given := declared[name], list) else tally.used
         for name, tally in census.factors.items()
     }
+
+
+def _cells(plan: Plan, name: str, source: Source, held: Source) -> Cells:
+    """It takes a pass over the rows to tell that a cell which the sample lacks is empty."""
+    model, _ = plan.reading.resolved()
+    crossed = any(len(term) > 1 and any(a.name in plan.levels for a in term) for term in model.formulas[name].terms)
+    if not crossed or has_wide_prior(model, name):
+        return Cells()
+    with contextlib.suppress(DataError):  # the pass below will name the row
+        if held.only_result(partial(_is_full, plan, name)):
+            return Cells()
+    filled = reduce(joined, source.map(partial(_filled, plan, name)))
+    return held.only_result(partial(_cells_from, plan, name, filled))
+
+
+def _is_full(plan: Plan, name: str, index: int, sample: Table) -> bool:
+    terms = plan.encoding(name).terms(plan.reading.usable(sample).table)
+    return all(len(cells) == math.prod(terms.grid(crossing)) for crossing, cells in filled_cells(terms).items())
+
+
+def _filled(plan: Plan, name: str, index: int, partition: Table) -> Filled:
+    table = plan.reading.usable(partition).table
+    return filled_cells(plan.encoding(name).terms(table)) if len(table) else {}
+
+
+def _cells_from(plan: Plan, name: str, filled: Filled, index: int, sample: Table) -> Cells:
+    terms = plan.encoding(name).terms(plan.reading.usable(sample).table)
+    return cells_of(terms, filled, held_columns(plan.reading.resolved()[0], name, plan.fixed), MAX_COEFFICIENTS)
 
 
 def _columns(plan: Plan, name: str, source: Source, held: Source) -> tuple[tuple[str, ...], Basis]:

@@ -13,6 +13,7 @@ from thetahat.graph import FALSE, ONE, TRUE, Node, call, equal, exp, in_order, n
 from thetahat.special import Special, apply
 from thetahat.special.gamma import gamma, log_gamma
 from thetahat.symbolic.algebra import complement, inverse, is_unknown, log, log1p, root
+from thetahat.symbolic.limits import removable
 
 ELEMENTARY = {"sin": sympy.sin, "cos": sympy.cos, "tan": sympy.tan, "arctan": sympy.atan, "erf": sympy.erf}
 _NAMES = {function: name for name, function in ELEMENTARY.items()}
@@ -22,18 +23,22 @@ _SATURATING = (sympy.exp, sympy.tanh, sympy.atan, sympy.erf, special.logistic, s
 _LOG_OF_INFINITY, _INVERSE_OF_ZERO, _LARGEST_EXPONENT = 1e30, 1e80, 200
 
 
-def to_graph(expression: Any, values: Mapping[Symbol, Node], *, kinks: bool = False, curve: bool = False) -> Node:
+def to_graph(
+    expression: Any, values: Mapping[Symbol, Node], *, kinks: bool = False, curve: bool = False, limits: bool = False
+) -> Node:
     """With `kinks`, each place where the expression is not smooth is marked by a "kink" node.
 
     A `curve` is a user's function of covariates. It takes its limit where a covariate is 0, as
-    `(x/e)**b`, `exp(b*log(x))` and `1/(1 + k/x)` do, and so do its derivatives.
+    `(x/e)**b`, `exp(b*log(x))` and `1/(1 + k/x)` do, and so do its derivatives. With `limits`, which a curve
+    implies, removable singularities such as that of `sin(x)/x` are filled in.
     """
-    return _Converter(values, kinks, curve).convert(sympy.S(expression), levels_off=False)
+    return _Converter(values, kinks, curve, limits or curve).convert(sympy.S(expression), levels_off=False)
 
 
 class _Converter:
-    def __init__(self, values: Mapping[Symbol, Node], kinks: bool, curve: bool) -> None:
+    def __init__(self, values: Mapping[Symbol, Node], kinks: bool, curve: bool, limits: bool) -> None:
         self.values, self.kinks, self.curve = values, kinks, curve
+        self.given = frozenset(symbol for symbol, value in values.items() if limits and not is_unknown(value))
 
     def convert(self, e: Any, levels_off: bool) -> Node:
         """`levels_off` says that an enclosing function is finite where this one is infinite."""
@@ -44,13 +49,13 @@ class _Converter:
         if isinstance(e, sympy.Expr) and e.is_number:
             value = complex(e)
             return node(math.nan if value.imag else value.real)
-        if e.is_Add:
-            terms = [self.convert(term, levels_off) for term in e.args]
-            added = total(term for term in terms if not _is_negated(term))
-            taken = total(-term for term in terms if _is_negated(term))
-            return complement(taken) if added is ONE else added - taken
-        if e.is_Mul:
-            return self.product(e, levels_off)
+        if e.is_Add or e.is_Mul:
+            result = self.sum(e, levels_off) if e.is_Add else self.product(e, levels_off)
+            for x, at, limit in removable(e, self.given) if self.given else ():
+                result = where(
+                    equal(self.convert(x, False), self.convert(at, False)), self.convert(limit, levels_off), result
+                )
+            return result
         if e.is_Pow:
             return self.power(e.base, e.exp, levels_off)
         if isinstance(e, sympy.Piecewise):
@@ -60,6 +65,12 @@ class _Converter:
             return result
         args = [self.convert(arg, levels_off or isinstance(e, _SATURATING)) for arg in e.args]
         return self.function(e, args, levels_off) if isinstance(e, sympy.Expr) else self.condition(e, args)
+
+    def sum(self, e: Any, levels_off: bool) -> Node:
+        terms = [self.convert(term, levels_off) for term in e.args]
+        added = total(term for term in terms if not _is_negated(term))
+        taken = total(-term for term in terms if _is_negated(term))
+        return complement(taken) if added is ONE else added - taken
 
     def product(self, e: Any, levels_off: bool) -> Node:
         factors = [self.convert(factor, levels_off) for factor in e.args]

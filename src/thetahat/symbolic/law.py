@@ -48,7 +48,7 @@ class Law:
 
     def logdensity(self, at: Node) -> Node:
         """For `at` inside the support."""
-        return to_graph(self.family.logdensity, self._values(at), kinks=True)
+        return to_graph(self.family.logdensity, self._values(at), kinks=True, limits=self.family.own)
 
     def tails(self, at: Node, needed: Node = TRUE) -> tuple[Node, Node]:
         """log P(Y ≤ at) and log P(Y > at), for any `at`. Integrals are skipped where they are not `needed`."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -28,14 +28,27 @@ MOST_POINTS = 3000
 Setting = Mapping[str, Any]  # a value for each covariate; one of them may be a whole column
 
 
-def _typical(subject: Subject, name: str) -> Level:
-    column = subject.column(name)
-    if isinstance(column, Factor):
-        return column.levels[int(np.bincount(column.codes, subject.weights).argmax())]
-    return float(np.quantile(np.asarray(column, float), 0.5, weights=subject.weights, method="inverted_cdf"))
+def _typical(subject: Subject, names: Iterable[str], given: Setting) -> dict[str, Level]:
+    """Medians and commonest levels. If some cells are empty, each level is chosen among rows that have the others."""
+    sparse = any(encoding.cells.filled for encoding in subject.layout.encodings.values())
+    values, weights = {}, subject.weights
+    for name in dict.fromkeys([*given, *names]):
+        column = subject.column(name)
+        if name in given:
+            values[name] = given[name]
+        elif isinstance(column, Factor):
+            values[name] = column.levels[int(np.bincount(column.codes, weights).argmax())]
+        else:
+            median = np.quantile(np.asarray(column, float), 0.5, weights=subject.weights, method="inverted_cdf")
+            values[name] = float(median)
+        if sparse and isinstance(column, Factor) and values[name] in column.levels:
+            matching = weights * (column.codes == column.levels.index(values[name]))
+            weights = matching if matching.any() else weights
+    return {name: values[name] for name in subject.model.covariates if name in values}
 
 
-def _forecast(subject: Subject, setting: Setting) -> Forecast:
+def _forecast(subject: Subject, setting: Setting, blank: bool = True) -> Forecast:
+    """With `blank`, there is a gap at an empty cell of an interaction."""
     size = max(len(value) if isinstance(value, Factor | np.ndarray) else 1 for value in setting.values())
     columns: dict[str, Column] = {}
     for name, value in setting.items():
@@ -44,7 +57,7 @@ def _forecast(subject: Subject, setting: Setting) -> Forecast:
         else:
             columns[name] = value if isinstance(value, Factor | np.ndarray) else np.full(size, value)
     needed = law_inputs(subject.layout.unknowns.law)
-    cases = new_cases(subject.layout, ColumnTable(columns), needed, {})
+    cases = new_cases(subject.layout, ColumnTable(columns), needed, {}, blank)
     return Forecast(subject.solution, cases.rows, subject.uncertainty)
 
 
@@ -54,7 +67,7 @@ def size_column(subject: Subject) -> str | None:
     if not model.family.support.discrete or subject.layout.unknowns.probabilities or is_binary(model.family):
         return None
     terms = {name for formula in model.formulas.values() for atom in formula.atoms for name in atom.argument.columns()}
-    typical = {name: _typical(subject, name) for name in model.covariates}
+    typical = _typical(subject, model.covariates, {})
     for name in (
         name for name in model.covariates if name not in terms and not isinstance(subject.column(name), Factor)
     ):
@@ -121,15 +134,17 @@ def curve(axes: Axes, subject: Subject, x: str, by: str | None, at: Mapping[str,
     given = {_covariate(subject, name, "at"): as_level(value) for name, value in at.items()}
     size = size_column(subject)
     size = None if size in (x, by, *given) else size
-    held = {name: _typical(subject, name) for name in model.covariates if name not in (x, by, size)} | given
+    held = _typical(subject, (name for name in model.covariates if name not in (x, by, size)), given)
     setting = held | ({} if size is None else {size: 1.0})
     if x == by or not given.keys().isdisjoint((x, by)):
         raise ModelError("`x`, `by` and `at` must name different covariates.")
     axis = _Axis(subject, x)
     try:
-        _forecast(subject, setting | {x: axis.grid} | ({} if by is None else {by: _typical(subject, by)}))
+        _forecast(subject, setting | {x: axis.grid} | _typical(subject, [] if by is None else [by], {}))
     except DataError:  # the formula has no value between those that were seen
         axis.grid = axis.places = np.unique(axis.rows[:2000])
+    if given:
+        _require_a_cell(subject, setting | {x: axis.grid}, by)
     if layout.unknowns.probabilities:
         what = _levels(axes, subject, axis, setting | {x: axis.grid}, by)
     else:
@@ -148,6 +163,16 @@ def curve(axes: Axes, subject: Subject, x: str, by: str | None, at: Mapping[str,
         "probability" if layout.unknowns.probabilities else name,
         what + f", at {listing(values, 4)}" * bool(held),
     )
+
+
+def _require_a_cell(subject: Subject, setting: Setting, by: str | None) -> None:
+    """Refuses a setting under which the whole plot would be a gap."""
+    settings = [{**setting} | ({} if by is None else {by: level}) for level, _ in subject.groups(by)]
+    for each in settings:
+        offsets = [matrix.offset for matrix in _forecast(subject, each).rows.matrices.values()]
+        if not np.isnan(sum(offset for offset in offsets if offset is not None)).all():
+            return
+    _forecast(subject, settings[0], blank=False)
 
 
 def _band(axes: Axes, axis: _Axis, ends: tuple[Floats, Floats], shift: float, shade: str, wide: bool) -> None:
