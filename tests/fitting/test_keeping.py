@@ -163,6 +163,18 @@ def test_a_rewritten_parquet_file_is_refused(tmp_path, monkeypatch, limit):
         fit.std_errors("robust", cluster=None if limit == "0" else "site")
 
 
+def test_a_file_that_is_rewritten_behind_dask_is_refused(tmp_path):
+    dask = pytest.importorskip("dask.dataframe")
+    frame, path = pd.DataFrame(line(40)), tmp_path / "rows.csv"
+    frame.round(1).to_csv(path)
+    fit = thetahat.fit("y ~ x", dask.read_csv(path))
+    assert fit.std_errors("robust")["mu[x]"] > 0
+    frame.loc[0, "x"] = 1.5
+    frame.round(1).to_csv(path)
+    with pytest.raises(thetahat.DataError, match="has changed"):
+        fit.std_errors("robust")
+
+
 def test_what_is_handed_out_is_a_copy():
     fixed, values, data = {"sigma": 1.0}, np.array([0.1, 1]), line(40)
     fit, path = thetahat.fit("y ~ x", data, fixed=fixed), thetahat.path(LASSO, data, {"b": values}, cv=2)

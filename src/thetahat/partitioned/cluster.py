@@ -46,10 +46,22 @@ class _Partitions(Source):
 
     def __init__(self, client: Any, parts: list[Any], names: tuple[str, ...], textual: frozenset[str]) -> None:
         self._client, self._parts, self.names, self.textual = client, parts, names, textual
+        self._checksums: dict[int, int] = {}
+        self._is_watched = False
+
+    def watch(self) -> None:
+        self._is_watched = True
 
     def map(self, job: Job[Result], only: Sequence[str] | None = None) -> Iterator[Result]:
+        # With no cluster to hold them, the partitions are made again in each pass, from whatever is there by then.
+        checked = self._client is None and (self._is_watched or len(self._checksums) < len(self._parts))
         with task("Pass over the partitions", len(self._parts)) as advance:
-            for outcome in self._outcomes(self._tasks(_outcome, job), advance):
+            tasks = self._tasks(_checked_outcome if checked else _outcome, job)
+            for index, outcome in enumerate(self._outcomes(tasks, advance)):
+                if checked:
+                    checksum, outcome = outcome
+                    if self._checksums.setdefault(index, checksum) != checksum:
+                        raise DataError(f"Partition {index} has changed since the fit began. Fit the data again.")
                 if isinstance(outcome, ThetahatError):
                     raise outcome
                 yield from outcome
@@ -114,6 +126,15 @@ def _outcome(frame: pd.DataFrame, index: int, job: bytes) -> list[Any] | Thetaha
         return [pickle.loads(job)(index, _Partition(frame, index))] if len(frame) else []
     except ThetahatError as error:
         return error
+
+
+def _checked_outcome(frame: pd.DataFrame, index: int, job: bytes) -> tuple[int, list[Any] | ThetahatError]:
+    """The checksum ignores the order of the rows, as sums do, and which a shuffle does not keep."""
+    outcome = _outcome(frame, index, job)
+    try:
+        return int(pd.util.hash_pandas_object(frame, index=False).sum()), outcome
+    except TypeError:  # cells such as lists, which the job refuses
+        return 0, outcome
 
 
 def _picked(frame: pd.DataFrame, index: int, job: bytes) -> pd.DataFrame:

@@ -34,6 +34,9 @@ class Source(ABC):
     def select(self, job: Job[Integers]) -> Source:
         """The rows that the job picks from each partition, joined into one partition that is kept in memory."""
 
+    def watch(self) -> None:  # noqa: B027 (files have their times, which each pass checks)
+        """From now on, a pass refuses rows that are not those of the first."""
+
     def only_result(self, job: Job[Result]) -> Result:
         """For a source that `select` made."""
         (result,) = self.map(job)

@@ -56,6 +56,9 @@ class WithheldTable(Table):
     def __len__(self) -> int:
         return sum(self._sizes.values())
 
+    def require_unchanged(self) -> None:
+        self._source.watch()
+
     def _load(self, position: int) -> Stored:
         refuse(self._source)
 
