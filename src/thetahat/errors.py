@@ -32,6 +32,10 @@ class NeedsRowsError(DataError):
     """The data is streamed or on a cluster, and what was asked cannot be done by sums over its partitions."""
 
 
+class ChangedDataError(DataError):
+    """The data is no longer what was fitted."""
+
+
 class NoMaximumError(ThetahatError):
     """The likelihood keeps rising as some estimates run off to infinity.
 

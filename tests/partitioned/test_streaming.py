@@ -73,6 +73,8 @@ def test_a_file_that_changes_or_goes(rows, tmp_path):
     rows.assign(x=-rows["x"]).iloc[::-1].to_parquet(path)
     with pytest.raises(thetahat.DataError, match=r"rows\.parquet has changed"):
         fit.confint(method="profile")
+    with pytest.raises(thetahat.DataError, match="has changed"):
+        fit.summary()
     path.unlink()
     assert "by Wald's method" in fit.summary()
 

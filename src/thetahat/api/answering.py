@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, get_args
 from thetahat.api.estimates import Estimates
 from thetahat.api.inferring import Estimate, Method, check_choice
 from thetahat.api.questions import At, case, check_probability, check_whole, expression_target
-from thetahat.errors import ConvergenceError, DataError, ModelError
+from thetahat.errors import ChangedDataError, ConvergenceError, DataError, ModelError
 from thetahat.graph import Node
 from thetahat.inference.bootstrap import Bootstrap
 from thetahat.inference.distribution import RowDistribution
@@ -109,6 +109,8 @@ class Answers:
         if asked.level not in self._summaries:
             try:
                 found = self._prompt_intervals(asked)
+            except ChangedDataError:
+                raise
             except DataError:  # the cluster or the streamed files have gone, which leaves what a saved fit has
                 rowless, names = replace(self.intervals, objective=None), self.layout.names
                 found = [rowless.interval(parameter(self.layout, n), asked.level, None, self._tested(n)) for n in names]

@@ -16,7 +16,7 @@ from thetahat.data.convert import from_arrow, from_numpy, from_pandas, from_sequ
 from thetahat.data.dask_frame import DaskTable
 from thetahat.data.seals import Array, Seals
 from thetahat.data.table import Stored, Table
-from thetahat.errors import DataError
+from thetahat.errors import ChangedDataError, DataError
 
 _RUN = 128  # columns
 _COPIED_CELLS = 100_000
@@ -70,7 +70,9 @@ class _MemoryTable(Table):
 
     def _require(self, positions: Iterable[int]) -> None:
         if self._seals is not None and not self._seals.hold(positions):
-            raise DataError("The data was changed in place after it was fitted. Fit it again, or fit a copy of it.")
+            raise ChangedDataError(
+                "The data was changed in place after it was fitted. Fit it again, or fit a copy of it."
+            )
 
     def _own(self, positions: Sequence[int]) -> None:
         self._require(positions)

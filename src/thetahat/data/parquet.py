@@ -14,7 +14,7 @@ from thetahat.data.columns import Factor, is_sorted
 from thetahat.data.convert import from_arrow
 from thetahat.data.memory import ArrayTable
 from thetahat.data.table import Stored, Table
-from thetahat.errors import DataError
+from thetahat.errors import ChangedDataError, DataError
 
 _BUFFER = 1 << 18  # bytes for each column. Without a buffer, Arrow reads a row group's whole column at once
 
@@ -121,7 +121,7 @@ def _version(path: Path) -> tuple[int, ...]:
 
 def _require_version(path: Path, label: str, version: tuple[int, ...]) -> None:
     if _version(path) != version:
-        raise DataError(f"{label} has changed since the fit began. Fit again, once it is written.")
+        raise ChangedDataError(f"{label} has changed since the fit began. Fit again, once it is written.")
 
 
 def _repeated(value: object, kind: Any, count: int) -> Any:

@@ -15,7 +15,7 @@ from dask.delayed import delayed
 from thetahat.arrays import Integers
 from thetahat.data.dask_frame import DaskTable
 from thetahat.data.memory import PandasTable
-from thetahat.errors import DataError, ThetahatError
+from thetahat.errors import ChangedDataError, DataError, ThetahatError
 from thetahat.partitioned.source import Job, Result, Source
 from thetahat.progress import task
 
@@ -61,7 +61,7 @@ class _Partitions(Source):
                 if checked:
                     checksum, outcome = outcome
                     if self._checksums.setdefault(index, checksum) != checksum:
-                        raise DataError(f"Partition {index} has changed since the fit began. Fit the data again.")
+                        raise ChangedDataError(f"Partition {index} has changed since the fit began. Fit it again.")
                 if isinstance(outcome, ThetahatError):
                     raise outcome
                 yield from outcome
