@@ -1,11 +1,13 @@
 """What must hold of every model, and the findings where it does not."""
 
 import pickle
+import signal
 import tempfile
 import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ Finding = tuple[str, str]  # its kind, and the particulars
 LAWS = ("verdict", "invariance", "table", "methods")
 # Kinds that are counted, but that no method without a proof could rule out.
 TOLERATED = ("beaten", "refused")
+PATIENCE = 60  # seconds of the processor, for any one call
 _TIE = 1e-4  # in the log-likelihood
 
 
@@ -59,12 +62,33 @@ def judge(seed: int, laws: tuple[str, ...] = LAWS) -> Record:
     return record
 
 
+class _Stall(BaseException):
+    """Not an Exception, so that nothing on the way can catch it."""
+
+
+@contextmanager
+def _time_limit() -> Iterator[None]:
+    def stop(*_: Any) -> None:
+        raise _Stall
+
+    signal.signal(signal.SIGVTALRM, stop)
+    signal.setitimer(signal.ITIMER_VIRTUAL, PATIENCE)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+
 def _watched(record: Record, name: str, call: Callable[[], Any]) -> Any:
     """The answer, or thetahat's own error. Any other error is a finding, and so is a warning that is not its own."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
-            result = call()
+            with _time_limit():
+                result = call()
+        except _Stall:
+            record.findings.append(("stall", f"{name} took over {PATIENCE} s"))
+            result = None
         except thetahat.ThetahatError as error:
             result = error
         except Exception as error:

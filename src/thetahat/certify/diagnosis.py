@@ -70,7 +70,7 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool, trie
         if (top := max(walks, key=lambda walk: walk.value)).value > peak.value + 1e-3 and tries:
             return examined(objective, followed(objective, top), start, proved, tries - 1)
         level = [walk for walk in walks if walk.ascent.level]
-        if len(level) == 2:  # a parameter that cancels, so that its scores are rounding rather than zero
+        if len(level) == 2 and (peak.ends or _cancels(objective, start, int(k))):
             raise _undetermined(objective, peak, [layout.coordinates[k]])
         if level:
             raise _runaway(objective, peak, level[0].ascent.step[:, None], level[0].ascent.moving)
@@ -82,6 +82,13 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool, trie
         flat[smooth] = np.abs(directions[smooth, 0] * curvature.scale) > 1e-3
         raise _flatness(objective, peak, directions, flat)
     return peak
+
+
+def _cancels(objective: Objective, start: Floats, k: int) -> bool:
+    """Whether the coordinate has no effect at the start either, and so not only in a limit."""
+    stride = 1 if objective.layout.unitless[k] else abs(start[k]) or 1
+    here, there = (objective(start + move * (np.arange(len(start)) == k), 0).value for move in (0, stride))
+    return abs(here - there) <= 1e-9 * (1 + abs(here))
 
 
 def _is_level_inward(objective: Objective, peak: Peak, k: int, start: Floats) -> bool:

@@ -33,7 +33,7 @@ class ArraySums:
 class _Piece:
     def __init__(self, expansion: Expansion, layout: Layout, rows: Rows, constants: Mapping[Node, Any]) -> None:
         self.expansion, self.layout, self.rows = expansion, layout, rows
-        self.fixed = {**rows.columns, **constants}
+        self.fixed = {**rows.columns_or_numbers(), **constants}
         self.functions: dict[int, Staged] = {}
         self.matrices = [rows.matrices.get(predictor.parameter.name) for predictor in layout.predictors]
 

@@ -20,8 +20,7 @@ def kernel_for(expansion: Expansion, layout: Layout, rows: Rows, constants: Mapp
 
 
 def _uniform(rows: Rows) -> dict[Node, Any]:
-    """Columns that are one number, such as a truncation limit."""
-    return {variable: np.float64(column[0]) for variable, column in rows.columns.items() if column.strides == (0,)}
+    return {variable: column for variable, column in rows.columns_or_numbers().items() if isinstance(column, float)}
 
 
 class CompiledSums:

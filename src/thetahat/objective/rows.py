@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,10 +38,14 @@ class Rows:
     def take(self, index: Index) -> Rows:
         return Rows(
             len(range(self.size)[index] if isinstance(index, slice) else index),
-            {variable: column[index] for variable, column in self.columns.items()},
+            {variable: _taken(column, index) for variable, column in self.columns.items()},
             {name: matrix.take(index) for name, matrix in self.matrices.items()},
             None if self.weights is None else self.weights[index],
         )
+
+    def columns_or_numbers(self) -> dict[Node, Any]:
+        """A column that is one number, such as a truncation limit, as that number, so that it is worked on once."""
+        return {v: np.float64(c[0]) if c.strides == (0,) and len(c) else c for v, c in self.columns.items()}
 
     def in_order_of_values(self) -> Rows:
         """Sorted, with equal rows merged into one of their total weight. Any order of the same rows gives the same."""
@@ -62,6 +66,12 @@ class Rows:
 
     def average(self, values: Numbers) -> float:
         return float(np.average(values, weights=self.weights))
+
+
+def _taken(column: Numbers, index: Index) -> Numbers:
+    if isinstance(index, slice) or column.strides != (0,):
+        return column[index]
+    return np.broadcast_to(column[:1], len(index))
 
 
 class Sums(NamedTuple):

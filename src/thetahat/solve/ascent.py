@@ -57,7 +57,7 @@ def _lacks_curvature(objective: Objective, point: Floats, free: Mask | None) -> 
 
 def ascend_on_stair(objective: Objective, start: Floats, to_walls: bool = True, iterations: int = 300) -> Peak:
     """As `ascend`, but a change point stays between the same two rows. That is for a search that tries the others."""
-    if not objective.likelihood.kinks or not (stepped := stepped_coordinates(objective)).any():
+    if not (stepped := stepped_coordinates(objective)).any():
         return ascend(objective, start, None, to_walls, iterations)
     peak = ascend(objective, start, objective.layout.free & ~stepped, to_walls, iterations)
     return centred_on_stair(objective, peak, stepped) if peak.ascent.level else replace(peak, free=peak.free | stepped)

@@ -82,6 +82,8 @@ def climb_to_edges(objective: Objective, start: Floats, free: Mask | None = None
 
 def stepped_coordinates(objective: Objective) -> Mask:
     """Those that only place jumps, as a change point does, so that the likelihood is a staircase in them."""
+    if not objective.likelihood.kinks:
+        return np.zeros(objective.layout.size, dtype=bool)
     layout, pairs = objective.layout, zip(objective.layout.predictors, objective.expansion.gradient, strict=True)
     without_slope = layout.coordinates_under(predictor.variable for predictor, slope in pairs if slope is ZERO)
     return without_slope & layout.coordinates_under(objective.likelihood.kinks) & layout.free

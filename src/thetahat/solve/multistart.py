@@ -1,30 +1,35 @@
-"""Climbing from start after start, until a further peak is unlikely or the budget of work is spent."""
+"""Climbing from round after round of starts, until a further peak is unlikely or the budget of work is spent.
 
-from collections import Counter
+All the starts of a round are climbed roughly together. Only those that lead somewhere new and high are finished.
+"""
+
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from thetahat.arrays import Floats
-from thetahat.graph import in_order
 from thetahat.objective import Objective
 from thetahat.objective.delegation import on_a_sample
+from thetahat.objective.many_points import ManyPoints
 from thetahat.solve.ascent import ascend, ascend_on_stair
-from thetahat.solve.draws import Draws
-from thetahat.solve.edges import edges_of, stepped_coordinates
+from thetahat.solve.draws import Draw, Draws
+from thetahat.solve.edges import edges_of, rounded_off, stepped_coordinates
+from thetahat.solve.effort import BUDGET, nominal_seconds
 from thetahat.solve.prior_starts import posterior_starts
-from thetahat.solve.scan import scanned
+from thetahat.solve.rough import climb_together
+from thetahat.solve.scan import rescanned
+from thetahat.solve.staging import carried_over
 from thetahat.solve.starts import starting_points
 from thetahat.solve.summits import Admissible, Summit, Tally
 from thetahat.solve.valley import followed
 
-UNSEEN = 0.04  # the share of all starts that may be expected to lead to peaks not yet found
+UNSEEN = 0.01  # the share of all starts that may be expected to lead to peaks not yet found
 AGREEING = 3  # starts that must have led to the best peak
-FEWEST_DRAWS, MOST_DRAWS = 3, 64
-BUDGET = 0.3  # nominal seconds for the drawn starts
-_SOFTENED_STEPS = 150  # in a typical climb to a kink or a wall
-_ITERATIONS = 40  # after which a climb is continued only if it is in the lead
+ROUND, MOST_ROUNDS = 16, 6
+_ROUGH_STEPS = 50
+_SAME_HEIGHT = 2e-4  # of rough climbs, which stop within a tenth of this
+_CONTENDING = 2.5  # how far below the best a peak is still finished, as it may be a rival
 
 
 def first_starts(
@@ -44,87 +49,153 @@ def explore(
     """
     objective = replace(objective, rows=objective.rows.in_order_of_values())
     guesses = first_starts(objective, start, rng, thorough=True)
-    tally, seconds = Tally(objective, admissible, guesses[0] if start else None), nominal_seconds(objective, guesses[0])
-    stepped = bool(objective.likelihood.kinks) and stepped_coordinates(objective).any()
-    # Where the likelihood is unbounded against a wall, a peak away from the walls is the one wanted.
-    to_walls = not (objective.model.family.degenerate and edges_of(objective))
+    return _Multistart(Tally(objective, admissible, guesses[0] if start else None), guesses, rng).run()
 
-    def climb_from(point: Floats, iterations: int = _ITERATIONS) -> float:
-        """Returns the nominal seconds that it took."""
-        peak = ascend_on_stair(objective, point, to_walls, iterations)
-        tally.add(peak, point)
-        return seconds * (
-            _SOFTENED_STEPS if peak.contact and not stepped else 15 if peak.ascent.outcome == "converged" else 60
-        )
 
-    spent = climb_from(guesses[0], 3 * _ITERATIONS)
-    for guess in guesses[1:]:
-        if spent < 3 * BUDGET or tally.climbs < 3:
-            spent += climb_from(guess)
-    if objective.layout.free.any() and tally.best.peak.value > -np.inf:
-        scanned_at = rescanned(tally)
-        draws, spent = Draws(objective, guesses[0], rng), 0.0
-        for drawn in range(MOST_DRAWS):
-            if _is_enough(tally, drawn) or (spent > BUDGET and drawn >= FEWEST_DRAWS):
+@dataclass
+class _Basin:
+    """Rough climbs that ended at one height."""
+
+    height: float
+    point: Floats
+    start: Floats
+    arrived: bool
+    summit: Summit | None = None  # once it has been finished
+    hits: int = 1
+
+
+class _Multistart:
+    def __init__(self, tally: Tally, guesses: list[Floats], rng: np.random.Generator) -> None:
+        self.tally, self.guesses, self.rng, self.objective = tally, guesses, rng, tally.objective
+        objective = tally.objective
+        self.free = objective.layout.free & ~stepped_coordinates(objective)
+        self.seconds = nominal_seconds(objective, guesses[0])
+        # Where the likelihood is unbounded against a wall, a peak away from the walls is the one wanted.
+        self.to_walls = not (objective.model.family.degenerate and objective.likelihood.walls)
+        self.basins: list[_Basin] = []
+        self.starts, self.spent = 1, 0.0
+
+    def run(self) -> tuple[list[Summit], int]:
+        tally, objective, guesses = self.tally, self.objective, self.guesses
+        first = tally.add(ascend_on_stair(objective, guesses[0], self.to_walls, 100), guesses[0]).peak
+        if not objective.layout.free.any() or (first.value == -np.inf and len(guesses) == 1):
+            return tally.ranked(), 1
+        self.surface = self._smoothed(first.point if first.ascent.level else guesses[0])
+        self.functions, draws = ManyPoints(self.surface), Draws(objective, guesses[0], self.rng)
+        if first.ascent.outcome == "converged" and self.surface is objective:
+            self.basins.append(_Basin(first.value, first.point, guesses[0], True, tally.summits[0]))
+        size, waiting = int(np.clip(BUDGET / (40 * self.seconds), 3, ROUND)), guesses[1:]
+        for number in range(1, MOST_ROUNDS + 1):
+            fits = [carried_over(s.peak, guesses[0]) for s in tally.ranked()[:3] if s.is_sound and not s.accident]
+            self._round([*waiting[: 2 * size], *self._prepared([draws.next(fits) for _ in range(size)])])
+            waiting = waiting[2 * size :]
+            if number == 1:
+                self.starts += rescanned(tally)
+                scanned_at = tally.best.peak.value
+            if self.spent > BUDGET or (self._is_enough(number * size) and not waiting):
                 break
-            point = draws.next(tally.ranked())
-            spent += draws.last_seconds + 8 * seconds + (0 if point is None else climb_from(point))
         if tally.best.peak.value > scanned_at + 1e-3:
-            rescanned(tally)
-    _follow_leaders(tally)
-    if not to_walls and not any(s.peak.ascent.outcome == "converged" and not s.peak.ends for s in tally.summits):
-        for guess in guesses[:3]:
-            tally.add(ascend(objective, guess), guess)
-    return tally.ranked(), tally.climbs
+            self.starts += rescanned(tally)
+        self._follow_leaders()
+        if not self.to_walls and not any(
+            s.peak.ascent.outcome == "converged" and not s.peak.ends for s in tally.summits
+        ):
+            for guess in guesses[:3]:
+                tally.add(ascend(objective, guess), guess, 0)
+        return tally.ranked(), self.starts
 
+    def _smoothed(self, point: Floats) -> Objective:
+        objective = self.objective
+        kinked = (objective.layout.coordinates_under(objective.likelihood.kinks) & self.free).any()
+        walled = self.to_walls and (objective.layout.coordinates_under(edges_of(objective)) & self.free).any()
+        touched = walled and any(s.peak.contact == "wall" or not s.peak.ascent.level for s in self.tally.summits)
+        return rounded_off(objective, point, self.free, 0.01) if kinked or touched else objective
 
-def nominal_seconds(objective: Objective, point: Floats) -> float:
-    """For one Newton step. It is reckoned from sizes, never timed, so that results do not depend on the machine."""
-    nodes, rows, size = in_order(objective.expansion.outputs(2)), objective.rows.size, objective.layout.size
-    loops = Counter(leaf.args[0] for node in nodes for leaf in node.inputs if leaf.op == "index")
-    terms = np.nansum(objective.rowwise(list(loops), point), axis=1) @ list(loops.values()) if loops else 0
-    return 1e-9 * (1.5e5 + len(nodes) * (700 + 2 * rows) + 2 * float(terms) + rows * size**2 / 10 + size**3 / 20)
+    def _prepared(self, draws: list[Draw]) -> list[Floats]:
+        """Takes the first few steps that each draw asks for. One that is impossible is drawn back toward the guess."""
+        layout, rows, guess = self.objective.layout, self.objective.rows, self.guesses[0]
+        points = np.array([draw.point for draw in draws])
+        for point in points if self.objective.likelihood.walls else ():
+            for _ in range(4):
+                if not np.isfinite(self.objective(point, 0).value):
+                    point += (guess - point) * 0.6
+        if chosen := [k for k, draw in enumerate(draws) if draw.held is not None or draw.weights is not None]:
+            own = np.ones(rows.size) if rows.weights is None else rows.weights
+            weights = np.array([own if (each := draws[k].weights) is None else each for k in chosen])
+            free = np.array([self.free if (held := draws[k].held) is None else self.free & ~held for k in chosen])
+            climbs = climb_together(self.functions, points[chosen], free, layout.unitless, 8, 0.1, weights)
+            # A parameter that has run toward an end would find no slope to bring it back.
+            points[chosen] += np.clip(
+                climbs.points - points[chosen], *np.outer([-1, 1], np.where(layout.unitless, 4, np.inf))
+            )
+            self.spent += self.seconds * climbs.evaluations
+        return list(points)
 
+    def _round(self, starts: list[Floats]) -> None:
+        unitless = self.objective.layout.unitless
+        climbs = climb_together(self.functions, np.array(starts), self.free, unitless, _ROUGH_STEPS, _SAME_HEIGHT / 5)
+        self.spent += self.seconds * climbs.evaluations + BUDGET / 8
+        for start, point, height, arrived in zip(starts, climbs.points, climbs.values, climbs.arrived, strict=True):
+            if height == -np.inf:
+                continue
+            self.starts += 1
+            basin = next((b for b in self.basins if self._is_in(b, point, height)), None)
+            if basin is None:
+                self.basins.append(_Basin(height, point, start, arrived))
+            elif basin.summit is None:
+                basin.hits += 1
+            else:
+                basin.summit.hits += 1
+        self._finish_contenders()
 
-def _is_enough(tally: Tally, drawn: int) -> bool:
-    """With w peaks from n starts, w(w + 1)/(n(n - 1)) of all starts are expected to lead to others.
+    def _is_in(self, basin: _Basin, point: Floats, height: float) -> bool:
+        if not abs(basin.height - height) < _SAME_HEIGHT:
+            return False
+        is_best = basin.summit is not None and basin.arrived and basin.summit is self.tally.best
+        return not is_best or self.tally.is_same_fit(basin.point, point)
 
-    This is Boender and Rinnooy Kan's rule. The guesses do not count as starts, because they may all be alike.
-    """
-    found = max(1, sum(summit.peak.ascent.level for summit in tally.summits))
-    return found * (found + 1) <= UNSEEN * drawn * (drawn - 1) and tally.best.hits >= AGREEING
+    def _finish_contenders(self) -> None:
+        """The highest first. Those that turn out to be left aside do not raise the bar for the others."""
+        tally, unfinished, exact = self.tally, 0, self.surface is self.objective
+        waiting = sorted((basin for basin in self.basins if basin.summit is None), key=lambda basin: -basin.height)
+        for basin in waiting[: 12 if exact else 4]:
+            best = tally.best
+            heights = [
+                b.height for b in self.basins if b.summit is not None and b.summit.is_sound and not b.summit.accident
+            ]
+            bar = best.peak.value if exact and best.is_sound and not best.accident else max(heights, default=-np.inf)
+            if basin.height < bar - (_CONTENDING if basin.arrived and exact else 0.3):
+                continue
+            if not basin.arrived and (unfinished := unfinished + 1) > 2:
+                continue
+            peak = ascend_on_stair(self.objective, basin.point, self.to_walls, 30)
+            basin.summit = tally.add(peak, basin.start, basin.hits)
+            self.spent += BUDGET / 3 if peak.contact and not exact else BUDGET / 50
 
+    def _is_enough(self, drawn: int) -> bool:
+        """With w peaks from n starts, w(w + 1)/(n(n - 1)) of all starts are expected to lead to others.
 
-def rescanned(tally: Tally) -> float:
-    """No slope leads past a kink to the peak beyond it, so the stretches between kinks are tried, around the best fit.
+        This is Boender and Rinnooy Kan's rule. The guesses do not count as starts, because they may all be alike.
+        """
+        found = max(1, sum(basin.arrived for basin in self.basins))
+        # A round is small where the rows are many or costly, and then one that finds a single peak has to do.
+        unlikely = found * (found + 1) <= UNSEEN * drawn * (drawn - 1) or found == len(self.basins) == 1
+        return unlikely and self.tally.best.hits >= AGREEING
 
-    Returns the best height.
-    """
-    objective = tally.objective
-    for _ in range(4 if objective.likelihood.kinks else 0):
-        best, most = tally.best, int(np.clip(BUDGET / 4 / nominal_seconds(objective, tally.best.start), 16, 256))
-        rank, height = tally.standing(best)
-        base = best.peak.point if best.peak.ascent.outcome == "converged" and not best.peak.ends else best.start
-        for point in scanned(objective, base, most):
-            tally.add(ascend_on_stair(objective, point, iterations=_ITERATIONS), point)
-        if tally.standing(tally.best) <= (rank, height + 1e-3):
-            break
-    return tally.best.peak.value
-
-
-def _follow_leaders(tally: Tally) -> None:
-    """A climb that was still under way, and is near the best or above it, is taken on to its end."""
-    done: list[Summit] = []
-    for _ in range(4):
-        rank, height = tally.standing(tally.best)
-        waiting = [
-            summit
-            for summit in tally.summits
-            if summit.peak.ascent.outcome in ("exhausted", "stalled")
-            and not any(summit.start is other.start for other in done)
-            and (rank < 2 or (tally.standing(summit)[1] > height - 0.5 and not summit.in_corner))
-        ]
-        if not waiting:
-            break
-        done.append(leader := max(waiting, key=lambda summit: (not summit.in_corner, tally.standing(summit)[1])))
-        tally.revise(leader, followed(tally.objective, leader.peak))
+    def _follow_leaders(self) -> None:
+        """A climb that was still under way, and is near the best or above it, is taken on to its end."""
+        tally, done = self.tally, list[Floats]()
+        for _ in range(2):
+            rank, height = tally.standing(tally.best)
+            waiting = [
+                summit
+                for summit in tally.summits
+                if summit.peak.ascent.outcome in ("exhausted", "stalled")
+                and not any(summit.start is start for start in done)
+                and (rank < 2 or (tally.standing(summit)[1] > height - 0.05 * (not done) and not summit.in_corner))
+            ]
+            if not waiting:
+                break
+            leader = max(waiting, key=lambda summit: (not summit.in_corner, tally.standing(summit)[1]))
+            done.append(leader.start)
+            tally.revise(leader, followed(self.objective, leader.peak))

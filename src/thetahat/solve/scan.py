@@ -8,16 +8,38 @@ from thetahat.arrays import Floats
 from thetahat.graph import Node
 from thetahat.kernels.arrays import evaluate
 from thetahat.objective import Objective
+from thetahat.objective.many_points import ManyPoints
+from thetahat.solve.ascent import ascend_on_stair
 from thetahat.solve.edges import rounded_off
-from thetahat.solve.newton import maximise
-from thetahat.solve.peak import space_of
+from thetahat.solve.effort import BUDGET, nominal_seconds
 from thetahat.solve.positions import levelled
+from thetahat.solve.rough import climb_together
+from thetahat.solve.summits import Tally
 from thetahat.symbolic.calculus import derivative
 
 _KEPT = 3  # stretches for each parameter
+_CONTENDING = 2.5  # how far below the best a stretch is still climbed
 
 
-def scanned(objective: Objective, point: Floats, most: int) -> Iterator[Floats]:
+def rescanned(tally: Tally) -> int:
+    """No slope leads past a kink to the peak beyond it, so the stretches between kinks are tried, around the best fit.
+
+    Returns the number of climbs that it added to the tally.
+    """
+    objective, climbs = tally.objective, 0
+    for _ in range(4 if objective.likelihood.kinks else 0):
+        best = tally.best
+        rank, height = tally.standing(best)
+        base = best.peak.point if best.peak.ascent.outcome == "converged" and not best.peak.ends else best.start
+        for point in _scanned(objective, base, int(np.clip(BUDGET / 6 / nominal_seconds(objective, base), 16, 400))):
+            tally.add(ascend_on_stair(objective, point, iterations=40), point)
+            climbs += 1
+        if tally.standing(tally.best) <= (rank, height + 1e-3):
+            break
+    return climbs
+
+
+def _scanned(objective: Objective, point: Floats, most: int) -> Iterator[Floats]:
     """Tries at most so many stretches for each parameter: those next to the point, and others from all over."""
     layout = objective.layout
     for index, (predictor, block) in enumerate(zip(layout.predictors, layout.blocks, strict=True)):
@@ -35,12 +57,12 @@ def scanned(objective: Objective, point: Floats, most: int) -> Iterator[Floats]:
         if not len(shifts):
             continue
         is_kinked = (layout.coordinates_under(objective.likelihood.kinks) & free).any()
-        smooth, space = rounded_off(objective, point, free, 0.03) if is_kinked else objective, space_of(objective, free)
-        tops = [maximise(smooth, point + shift * unit, space, 10, patience=0, enough=0.05).point for shift in shifts]
-        heights = np.nan_to_num([objective(top, 0).value for top in tops], nan=-np.inf, neginf=-np.inf)
+        functions = ManyPoints(rounded_off(objective, point, free, 0.01) if is_kinked else objective)
+        tops, heights, *_ = climb_together(functions, point + np.outer(shifts, unit), free, layout.unitless, 12, 1e-3)
         padded = np.r_[-np.inf, heights, -np.inf]
         peaks = np.flatnonzero((heights > padded[:-2]) & (heights >= padded[2:]))
-        yield from (tops[k] for k in peaks[np.argsort(-heights[peaks], kind="stable")][:_KEPT])
+        peaks = peaks[np.argsort(-heights[peaks], kind="stable")][:_KEPT]
+        yield from tops[peaks[heights[peaks] > heights.max() - _CONTENDING]]
 
 
 def _shifts(objective: Objective, point: Floats, kinks: list[Node], variable: Node, unitless: bool) -> Floats:

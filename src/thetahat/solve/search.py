@@ -8,8 +8,9 @@ import numpy as np
 from thetahat.arrays import Floats
 from thetahat.objective import Objective
 from thetahat.solve.ascent import ascend, ascend_on_stair
-from thetahat.solve.multistart import explore, first_starts, rescanned
+from thetahat.solve.multistart import explore, first_starts
 from thetahat.solve.peak import Peak
+from thetahat.solve.scan import rescanned
 from thetahat.solve.staging import approached, carried_over, first_sample, is_smooth, next_sample
 from thetahat.solve.summits import Admissible, Summit, Tally
 from thetahat.symbolic.concavity import global_argument
@@ -83,7 +84,7 @@ def _until_a_peak(
         peak = tally.add(ascend(objective, start), start).peak
         if peak.ascent.outcome == "converged" and not peak.ends and tally.best.is_sound:
             break
-    return tally.ranked(), tally.climbs
+    return tally.ranked(), sum(summit.hits for summit in tally.summits)
 
 
 def _carried(whole: Objective, sample: Objective, summits: list[Summit], admissible: Admissible | None) -> list[Summit]:

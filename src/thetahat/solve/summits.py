@@ -34,12 +34,11 @@ class Summit:
 class Tally:
     def __init__(self, objective: Objective, admissible: Admissible | None, asked: Floats | None = None) -> None:
         """`asked` is the user's own start."""
-        self.objective, self.summits, self.climbs = objective, list[Summit](), 0
+        self.objective, self.summits = objective, list[Summit]()
         self._admissible, self._asked = admissible, asked
 
     def add(self, peak: Peak, start: Floats, hits: int = 1) -> Summit:
         """Of two climbs that tie, the earlier stands, unless only the later has come to rest."""
-        self.climbs += hits
         summit = next((summit for summit in self.summits if self._same(summit.peak, peak)), None)
         if summit is None:
             self.summits.append(summit := self._described(peak, start, hits))
@@ -51,10 +50,12 @@ class Tally:
                 vars(summit).update(vars(fresh))
         return summit
 
+    def is_same_fit(self, one: Floats, other: Floats) -> bool:
+        return _agree_in_every_row(self.objective, one, other)
+
     def revise(self, summit: Summit, peak: Peak) -> None:
         """Its climb has been taken further."""
         self.summits = [other for other in self.summits if other is not summit]
-        self.climbs -= summit.hits
         self.add(peak, summit.start, summit.hits)
 
     def _described(self, peak: Peak, start: Floats, hits: int) -> Summit:
@@ -75,7 +76,7 @@ class Tally:
             return False
         if not all(at_rest) or one.contact or other.contact:
             return True
-        return _agree_in_every_row(self.objective, one.point, other.point)
+        return self.is_same_fit(one.point, other.point)
 
     def standing(self, summit: Summit) -> tuple[int, float]:
         """The higher, the better. A curve that can fit by accident must halve the residuals to be believed."""
@@ -107,4 +108,4 @@ def _improves(new: Peak, old: Peak) -> bool:
 def _agree_in_every_row(objective: Objective, one: Floats, other: Floats) -> bool:
     """Peaks of one height are the same fit if a symmetry joins them, and rivals if the data happen to be symmetric."""
     few = objective.sample(200)
-    return bool(np.allclose(*(few.rowwise([few.value], point)[0] for point in (one, other)), rtol=1e-3, atol=1e-2))
+    return bool(np.allclose(*(few.rowwise([few.value], point)[0] for point in (one, other)), rtol=0.01, atol=0.05))

@@ -13,14 +13,14 @@ from thetahat.solve.ascent import ascend
 from thetahat.solve.newton import ESCAPE, Curvature, Outcome, restricted
 from thetahat.solve.peak import Peak, settle
 
-_STRIDES = 40
+_STRIDES = 25
 _LEVEL = 1e-5  # a gain in the log-likelihood that is too small to follow further
-_ITERATIONS = 40  # to refit the other coordinates after a stride
+_ITERATIONS = 25  # to refit the other coordinates after a stride
 
 
 def followed(objective: Objective, peak: Peak) -> Peak:
     """Takes an unfinished climb on to a peak, to a limit that it only nears, or to where it grows without bound."""
-    for _ in range(3):
+    for _ in range(2):
         behind, peak = peak, ascend(objective, peak.point, iterations=15)
         if peak.value < behind.value - behind.tolerance:
             peak = behind
@@ -34,7 +34,24 @@ def followed(objective: Objective, peak: Peak) -> Peak:
         peak = walked(objective, peak, k, float(move[k]), behind.point)
         if peak.ascent.outcome != "exhausted":
             return peak
-    return ascend(objective, peak.point) if peak.ascent.outcome == "exhausted" else peak
+    if peak.ascent.outcome == "exhausted":
+        peak = ascend(objective, peak.point, iterations=100)
+    return _as_limit(objective, peak)
+
+
+def _as_limit(objective: Objective, peak: Peak) -> Peak:
+    """Far along a valley terms cancel, and rounding stops a climb that has all but levelled off.
+
+    A likelihood that is unbounded stops one too, but keeps its slope in the logarithm of what shrinks.
+    """
+    if peak.ascent.outcome not in ("stalled", "exhausted") or not np.isfinite(peak.value):
+        return peak
+    _, gradient, hessian = objective(peak.point, 2)
+    curvature = Curvature(restricted(hessian, peak.free))
+    slopes = np.abs(gradient[peak.free]) / np.where(objective.layout.unitless[peak.free], 1, curvature.scale)
+    if curvature.pivot > 1e-7 or not slopes.max(initial=0) < 0.01:
+        return peak
+    return replace(peak, ascent=replace(peak.ascent, outcome="levelled"))
 
 
 def walked(objective: Objective, peak: Peak, k: int, stride: float, behind: Floats | None = None) -> Peak:
