@@ -75,22 +75,26 @@ class RowDistribution:
                 grid = np.linspace(finite.min(), finite.max(), _GRID)
                 values = self._solve(odds, low, high, np.interp(odds, grid, self.at_log_odds(grid)))
             else:
-                values = self._solve(odds, low, high, _middle(low, high))
+                mean = np.nan if self.law.family.mean is None else self._at([self.law.mean(AT)], odds)[0]
+                values = self._solve(odds, low, high, np.where((low < mean) & (mean < high), mean, _middle(low, high)))
         return np.where(np.isinf(odds), np.where(odds > 0, high, low), values)
 
     def _solve(self, odds: Floats, low: Floats, high: Floats, values: Floats) -> Floats:
         """Newton's method on the log-odds, inside a bracket that is halved whenever it is no help."""
-        low, high, rows = low.copy(), high.copy(), np.arange(len(odds))
+        first, last, low, high, rows = low, high, low.copy(), high.copy(), np.arange(len(odds))
         misses = np.zeros(len(odds))
         for attempt in range(120):
             at = values[rows]
             logcdf, logsf, logdensity = self.take(rows)._at(_tails_and_density(self.law), at)
             excess = logcdf - logsf - odds[rows]
             low[rows], high[rows] = np.where(excess < 0, at, low[rows]), np.where(excess < 0, high[rows], at)
-            newton = at - excess * np.exp(logcdf + logsf - logdensity)
+            step = -excess * np.exp(logcdf + logsf - logdensity)
+            # Towards a finite end a tail is a power of the distance, so the step is taken in its logarithm.
+            room = np.where(step < 0, first[rows], last[rows]) - at
+            newton = at + np.where(np.isfinite(room) & (room != 0), -room * np.expm1(-step / room), step)
             gaining = (np.abs(excess) < 0.5 * misses[rows]) | (attempt % 8 < 7)
             misses[rows] = np.abs(excess)
-            trusted = (newton >= low[rows]) & (newton <= high[rows]) & (np.abs(excess) < 6) & gaining
+            trusted = (newton >= low[rows]) & (newton <= high[rows]) & (np.abs(excess) < 20) & gaining
             halved = (_middle if attempt < 7 else _halfway)(low[rows], high[rows])
             values[rows] = np.where(trusted, newton, halved)
             rows = rows[~(trusted & (np.abs(excess) < 1e-8)) & (values[rows] != at)]

@@ -6,7 +6,7 @@ quantile. For counts, mixtures and censored rows it is Skovgaard's: the log-like
 """
 
 import math
-from functools import reduce
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from thetahat.objective import Objective
 from thetahat.solve.newton import restricted
 from thetahat.symbolic.calculus import derivative
 from thetahat.symbolic.expansion import expansion_of
-from thetahat.symbolic.likelihood import FROM, TO
+from thetahat.symbolic.likelihood import FROM, TO, RowLikelihood
 from thetahat.symbolic.unknowns import RESPONSE
 
 _CELLS = 1 << 13
@@ -72,7 +72,7 @@ class _Piece:
             self.directions = possible.chances * (scores - (possible.chances * scores).sum(axis=1, keepdims=True))
         else:
             graph = derivative(objective.value, RESPONSE)
-            slopes = objective.rowwise(_quantile_slopes(objective), peak)
+            slopes = objective.rowwise(_quantile_slopes(objective.likelihood), peak)
             self.directions = np.nan_to_num(slopes, posinf=0, neginf=0)[:, None, :]
         self.counted = self.directions.any(axis=0)
         outputs = expansion_of(graph, objective.layout.unknowns.variables).outputs(1)
@@ -100,12 +100,12 @@ class Tangent:
         parts = (objective.take(slice(first, first + step)) for first in range(0, objective.rows.size, step))
         with np.errstate(all="ignore"):
             self._pieces = [_Piece(part, point, rule, censoring) for part in parts]
-            self._at_peak, jacobian = self._phi(point)
+            self._at_peak, jacobian = self.phi(point)
             information = np.linalg.slogdet(-restricted(surface.peak.sums.hessian, surface.space.free))
             self._sign, size = np.linalg.slogdet(jacobian)
             self._log_factor = information.logabsdet / 2 - size
 
-    def _phi(self, point: Floats) -> tuple[Floats, Floats]:
+    def phi(self, point: Floats) -> tuple[Floats, Floats]:
         """φ and its Jacobian, in the free coordinates."""
         with np.errstate(all="ignore"):
             both, free = reduce(np.add, (piece.phi(point) for piece in self._pieces)), self.surface.space.free
@@ -117,7 +117,7 @@ class Tangent:
         own = target.coordinates if target.is_linear and target.coordinates.sum() == 1 else np.False_
         if not spot.smooth or (surface.dormant(spot) & ~own).any() or not 0 < abs(probe.root) < math.inf:
             raise InapplicableError
-        phi, jacobian = self._phi(spot.point)
+        phi, jacobian = self.phi(spot.point)
         _, gradient, hessian = target(spot.point)
         with np.errstate(all="ignore"):
             slopes, information = gradient[free], -restricted(spot.sums.hessian + probe.force * hessian, free)
@@ -133,9 +133,10 @@ def _bordered(matrix: Floats, column: Floats, row: Floats) -> Floats:
     return np.block([[matrix, column[:, None]], [row, 0]])
 
 
-def _quantile_slopes(objective: Objective) -> list[Node]:
+@lru_cache(maxsize=64)
+def _quantile_slopes(likelihood: RowLikelihood) -> list[Node]:
     """How the response moves with each predictor while its distribution function stays put."""
-    unknowns, seen = objective.layout.unknowns, objective.likelihood.observation
+    unknowns, seen = likelihood.unknowns, likelihood.observation
     law = unknowns.law
     below, above = law.tails(RESPONSE)
     if seen.truncated:
@@ -143,7 +144,7 @@ def _quantile_slopes(objective: Objective) -> list[Node]:
         whole = law.between(low, high)
         below, above = law.between(low, RESPONSE) - whole, law.between(RESPONSE, high) - whole
     tail = where(below < above, below, above)
-    per_density = where(below < above, -1, 1) * exp(tail - objective.value)
+    per_density = where(below < above, -1, 1) * exp(tail - likelihood.value)
     return [per_density * derivative(tail, variable) for variable in unknowns.variables]
 
 
