@@ -11,14 +11,22 @@ from thetahat.api.estimates import Estimates
 from thetahat.api.questions import check_whole
 from thetahat.api.quiet import quiet
 from thetahat.api.sameness import require_same_rows
-from thetahat.errors import DataError, ModelError
-from thetahat.inference.nesting import embedding, simulated_statistics
+from thetahat.errors import ConvergenceError, DataError, ModelError
+from thetahat.inference.f_test import tail, unknown_spreads
+from thetahat.inference.intervals import LARGE, Intervals
+from thetahat.inference.nesting import Nesting, simulated_statistics
+from thetahat.inference.rstar import InapplicableError, cells_needed
+from thetahat.inference.skovgaard import Null, corrected_statistic
 from thetahat.language.spelling import listing
 from thetahat.objective import Objective
 from thetahat.objective.prepare import objective_over, rows_of
 from thetahat.present.numbers import number
+from thetahat.solve.newton import restricted
 from thetahat.symbolic.likelihood import FROM, LEFT, RIGHT, TO, UPPER
 from thetahat.symbolic.unknowns import RESPONSE
+
+_FEW = 20  # observations for each parameter, below which a test at a kink rejects too often unless it is simulated
+_MOST_CELLS = 2_500_000  # of the arrays that the correction keeps, as for r*
 
 
 @dataclass(frozen=True)
@@ -26,8 +34,8 @@ class LikelihoodRatio:
     statistic: float  # twice the gain in log-likelihood
     df: int
     p_value: float
-    method: str  # "chi-squared", "chi-squared mixture" or "bootstrap"
-    reason: str = ""  # why it is not plain chi-squared
+    method: str  # "F", "chi-squared", "Skovgaard", "approximate F", "chi-squared mixture" or "bootstrap"
+    reason: str = ""  # what the method did, or why it was chosen
 
     def __repr__(self) -> str:
         test = f"Likelihood ratio {number(self.statistic)} on {self.df} df: p = {self.p_value:.3g} ({self.method})."
@@ -38,6 +46,9 @@ class LikelihoodRatio:
 def lr_test(small: Estimates, large: Estimates, *, replicates: int = 199, seed: int = 0) -> LikelihoodRatio:
     """Tests whether the larger model fits better than chance would allow, were the smaller one true.
 
+    Normal and LogNormal linear models get the exact F test. Other regular models get Skovgaard's correction for
+    small samples, which on one degree of freedom is r*. The result's `method` and `reason` say what was used.
+
     If the smaller model puts one parameter of the larger at the end of its range, as a Poisson does a
     NegativeBinomial's size, the statistic follows an even mixture of two chi-squareds. If it puts several there, or
     leaves some undetermined, as one component does a mixture of two, the p-value is by `replicates` seeded draws.
@@ -45,6 +56,7 @@ def lr_test(small: Estimates, large: Estimates, *, replicates: int = 199, seed: 
     Raises:
         DataError: The fits are to different rows.
         ModelError: The models are not nested, or are not plain likelihoods.
+        ConvergenceError: The larger fit is on a lower peak than the smaller.
     """
     if not isinstance(small, Estimates) or not isinstance(large, Estimates):
         raise ModelError("`lr_test` takes two results of `fit`: the smaller model, and then the larger.")
@@ -62,27 +74,74 @@ def lr_test(small: Estimates, large: Estimates, *, replicates: int = 199, seed: 
         )
     if small.model.family.support.discrete != large.model.family.support.discrete:
         raise ModelError("One model gives probabilities and the other a density, so they cannot be compared.")
-    nested = statistic > -1e-6 - 1e-12 * abs(small.loglik)
-    if not nested or (found := embedding(inner, small.solution, outer, large.solution)) is None:
-        raise ModelError(
-            "The models are not nested: no values of the larger one's parameters give the smaller one's fit. "
-            "Use `compare` to rank them by AIC."
+    nesting = Nesting(inner, small.solution, outer, large.solution)
+    found = nesting.embedding()
+    if statistic < -1e-6 - 1e-12 * abs(small.loglik):
+        raise ConvergenceError(
+            "The larger model contains the smaller but fits worse, so its fit is not at the highest peak. "
+            "Fit it again with a `start` near the smaller one's estimates."
         )
     statistic = statistic if statistic > 1e-7 + 1e-13 * abs(small.loglik) else 0.0
+    # What a Normal linear model would leave to estimate sigma from. The variance of a count is not so estimated.
+    residual = math.inf if large.model.family.support.discrete else max(large.nobs - large.df + 1, 1)
+
+    def result(p_value: float, method: str, reason: str) -> LikelihoodRatio:
+        return LikelihoodRatio(statistic, df, p_value, method, reason)
+
+    def simulated(cause: str) -> LikelihoodRatio:
+        draws = np.array(simulated_statistics(inner, small.solution, outer, replicates, seed))
+        p_value = (1 + int(np.count_nonzero(draws >= statistic - 1e-6))) / (1 + replicates)
+        return result(p_value, "bootstrap", f"{cause}, so this is from {replicates:,} replicates.")
+
+    def as_f(tested: int, spare: float = residual) -> float:
+        return tail(statistic, tested, large.nobs, spare)
+
     if not found.regular or len(found.at_ends) > 1:
-        simulated = np.array(simulated_statistics(inner, small.solution, outer, replicates, seed))
-        p_value = (1 + int(np.count_nonzero(simulated >= statistic - 1e-6))) / (1 + replicates)
-        reason = f"The smaller model is not a regular point of the larger, so this is from {replicates:,} replicates."
-        return LikelihoodRatio(statistic, df, p_value, "bootstrap", reason)
-    if not found.at_ends:
-        return LikelihoodRatio(statistic, df, _tail(df, statistic), "chi-squared")
-    reason = f"The smaller model puts {listing(found.at_ends)} at the end of its range."
-    p_value = (_tail(df - 1, statistic) + _tail(df, statistic)) / 2
-    return LikelihoodRatio(statistic, df, p_value, "chi-squared mixture", reason)
+        return simulated("The smaller model is not a regular point of the larger")
+    if found.at_ends:
+        reason = f"The smaller model puts {listing(found.at_ends)} at the end of its range."
+        spare = residual if df > 1 else math.inf
+        return result((as_f(df - 1, spare) + as_f(df, spare)) / 2, "chi-squared mixture", reason)
+    spreads = unknown_spreads(inner), unknown_spreads(outer)
+    if spreads == (0, 0):
+        return result(as_f(df, math.inf), "chi-squared", "This is exact for linear models with a known sigma.")
+    if spreads == (1, 1):
+        reason = f"This is the exact F test, on {df} and {residual:,.10g} degrees of freedom."
+        return result(as_f(df), "F", reason)
+    if outer.likelihood.kinks and large.nobs < _FEW * large.df and not outer.likelihood.observation.interval:
+        return simulated("The likelihood has kinks and the sample is small")
+    intervals = Intervals(large.solution, outer, large.nobs, None, firth=False)
+    if large.nobs >= LARGE and not intervals.costly():
+        return result(as_f(df, math.inf), "chi-squared", "The sample is too large to need a correction.")
+    try:
+        corrected = _corrected(nesting, intervals, statistic)
+    except InapplicableError as error:
+        reason = f"Skovgaard's correction is left out, as {error}."
+        if math.isinf(residual):
+            return result(as_f(df), "chi-squared", reason)
+        reason += f" The F on {df} and {residual:,.10g} degrees of freedom allows for the sample's size."
+        return result(as_f(df), "approximate F", reason)
+    reason = f"Corrected for the sample's size, the statistic is {number(corrected)}."
+    return result(float(chdtrc(df, corrected)), "Skovgaard", reason)
 
 
-def _tail(df: int, statistic: float) -> float:
-    return float(chdtrc(df, statistic)) if df else float(statistic == 0)
+def _corrected(nesting: Nesting, intervals: Intervals, statistic: float) -> float:
+    small, large = nesting.small_fit, nesting.large_fit
+    if math.isinf(cells := cells_needed(nesting.large)):
+        likelihood = nesting.large.likelihood
+        cause = "the likelihood has kinks" if likelihood.kinks else "the support depends on the parameters"
+        raise InapplicableError("the data are intervals" if likelihood.observation.interval else cause)
+    if any((fit.layout.free & ~fit.regular).any() for fit in (small, large)):
+        raise InapplicableError("an estimate is on a boundary")
+    if cells > _MOST_CELLS:
+        raise InapplicableError("it would take too long on so many rows")
+    with np.errstate(all="ignore"):
+        match = nesting.match(small.point)
+        if not match.holds:
+            raise InapplicableError("the smaller fit is not a regular point of the larger model")
+        information = -restricted(nesting.small(small.point, 2).hessian, small.layout.free)
+        null = Null(match.point, match.tangents(large.layout.free)[large.layout.free], information)
+        return corrected_statistic(intervals.surface, null, statistic)
 
 
 def _on_the_same_rows(small: Estimates, large: Estimates) -> tuple[Objective, Objective]:

@@ -1,38 +1,255 @@
-"""Whether a larger model can reproduce a smaller one's fit, where it does so, and what the test must then be."""
+"""Whether a larger model contains a smaller one, where it does so, and what the test must then be.
+
+An estimate can be a special point, such as a slope of 0 or a size of inf, that a model shares with others which do
+not contain it. So the larger model has to reproduce the smaller one at a generic point, and up to its own bounds.
+"""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from thetahat.arrays import Floats, Integers
+from thetahat.arrays import Floats, Integers, Mask
 from thetahat.certify import Solution
+from thetahat.design.matrix import cross
+from thetahat.design.selection import spread_rows
 from thetahat.errors import ConvergenceError, ModelError
 from thetahat.graph import variable
 from thetahat.inference.censoring import Censoring
-from thetahat.inference.outcomes import FINE, Outcomes, outcomes
-from thetahat.inference.products import weights_of
+from thetahat.inference.irregular import on_support
+from thetahat.inference.outcomes import COARSE, FINE, Outcomes, outcomes
+from thetahat.inference.products import designs, weights_of
 from thetahat.inference.resampling import Resampler, refit, with_edges_of
 from thetahat.objective import Objective, Rows
 from thetahat.objective.prepare import objective_over
 from thetahat.progress import task
 from thetahat.solve.ascent import ascend
-from thetahat.solve.newton import Curvature, restricted
+from thetahat.solve.newton import EPS, Curvature, restricted
 from thetahat.solve.peak import climb
 from thetahat.solve.search import search
+from thetahat.symbolic.calculus import derivative
 from thetahat.symbolic.likelihood import LEFT, RIGHT, UPPER
 from thetahat.symbolic.unknowns import RESPONSE
 
 _RULE = FINE._replace(scores=np.linspace(-6, 6, 21), limits=1, counts=256, neglected=1e-9)
-_ROWS = 1500
-_ALIKE = 1e-4  # the variance of the whole log-likelihood ratio, below which two distributions are the same
+_ROWS = 100  # that are matched at first. Any others that then differ are added
+_ALIKE = 1e-6  # the difference in a row's log-likelihood, below which two distributions are the same
+_NUDGE = 0.3  # about how much a generic point changes a row's log-likelihood
 _WANTED = variable("wanted")
 _OBSERVED = (RESPONSE, LEFT, RIGHT, UPPER)
 
 
 @dataclass(frozen=True)
 class Embedding:
-    at_ends: list[str]  # the larger model's parameters that are then at an end of their range
+    at_ends: list[str]  # the larger model's parameters that the smaller one puts at an end of their range
     regular: bool  # whether the others are determined, and the support is fixed
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    """A point of each model, and the two objectives over the outcomes that the smaller one then expects."""
+
+    small: Objective
+    small_point: Floats
+    large: Objective
+    point: Floats
+    holds: bool  # whether the two distributions are the same
+
+    @cached_property
+    def information(self) -> Floats:
+        """The larger model's, for one row."""
+        return _mean_product(self.large, self.point, self.large, self.point)
+
+    def tangents(self, inside: Mask) -> Floats:
+        """How the larger model's coordinates `inside` move with each free coordinate of the smaller.
+
+        By the chain rule, the smaller model's scores are these combinations of the larger one's.
+        """
+        products = _mean_product(self.large, self.point, self.small, self.small_point)
+        root = Curvature(-restricted(self.information, inside)).root_of_inverse()
+        tangents = np.zeros((len(inside), int(self.small.layout.free.sum())))
+        tangents[inside] = root @ (root.T @ products[np.ix_(inside, self.small.layout.free)])
+        return tangents
+
+
+class Nesting:
+    """The objectives are over the same rows, in the same order."""
+
+    def __init__(self, small: Objective, small_fit: Solution, large: Objective, large_fit: Solution) -> None:
+        self.small, self.small_fit, self.large, self.large_fit = small, small_fit, large, large_fit
+        self._alike = not (small.model.covariates or large.model.covariates or len(large.rows.columns) > 1)
+        self._chosen = spread_rows(large.rows.size, 1 if self._alike else max(_ROWS, 5 * large.layout.size))
+
+    def embedding(self) -> Embedding:
+        """Raises a ModelError unless the larger model contains the smaller."""
+        with np.errstate(all="ignore"):
+            match = self.match(_generic(self.small, self.small_fit))
+            if not match.holds:
+                raise ModelError(
+                    "The models are not nested: the smaller one has distributions that no values of the larger "
+                    "one's parameters give. Use `compare` to rank them by AIC."
+                )
+            names, inside = _ends(match)
+            edged = self.large.layout.unknowns.edges or on_support(self.large_fit).any()
+            regular = not edged and self._is_determined(match, inside)
+            if regular:
+                self._check_ranges(match, inside)
+        return Embedding(names, regular)
+
+    def match(self, small_point: Floats) -> Match:
+        """The larger model's nearest point to one of the smaller. It holds only if it does so in every row."""
+        while True:
+            match = self._on_chosen_rows(small_point, self.large_fit.point, thorough=True)
+            if not match.holds or self._alike or len(self._chosen) == self.large.rows.size:
+                return match
+            excess = _excess(self.small, small_point, self.large, match.point)
+            excess[self._chosen] = 0
+            if not len(differing := np.flatnonzero(excess > 10)):
+                return match
+            self._chosen = np.union1d(self._chosen, differing[spread_rows(len(differing), len(self._chosen))])
+
+    def _on_chosen_rows(self, small_point: Floats, start: Floats, thorough: bool) -> Match:
+        """Fits the larger model to all that the smaller one expects to see in them."""
+        possible = _possible(self.small.take(self._chosen), small_point)
+        own, chances = possible.as_rows(), possible.chances[np.nonzero(possible.chances)]
+        own = replace(own, rows=replace(own.rows, weights=chances * (_ROWS / chances.sum())), whole_size=own.rows.size)
+        expected = _alongside(self.large, self._chosen[np.nonzero(possible.chances)[1]], own.rows)
+        difference = (expected.value - _WANTED) * 1e3  # so that the solver sees a difference of _ALIKE
+        columns = {**expected.rows.columns, _WANTED: own.rowwise([own.value], small_point)[0]}
+        matching = replace(expected, rows=replace(expected.rows, columns=columns), value=-(difference * difference))
+
+        def at(point: Floats) -> Match:
+            excess = _excess(own, small_point, expected, point) * np.sqrt(chances)
+            return Match(own, small_point, expected, point, bool((excess <= 1).all()))
+
+        def polished(point: Floats) -> Match:
+            """Least squares on the log-likelihoods takes out the error of the quadrature."""
+            return at(climb(matching, point, 60).point if matching(point, 0).value < -1e-13 else point)
+
+        match = polished(ascend(expected, start).point)
+        if match.holds or not thorough:
+            return match
+        others = (polished(summit.peak.point) for summit in search(expected, {}, 0).summits[:3])
+        return next((other for other in others if other.holds), match)
+
+    def _is_determined(self, match: Match, inside: Mask) -> bool:
+        """A rate of decay is not, where its amplitude is 0. It then has far more information a little way off."""
+        layout, information = self.large.layout, match.information.diagonal()
+        if len(self._chosen) < self.large.rows.size and not self._alike:  # the other rows determine the rest
+            inside = inside & ((information > 0) | np.isin(np.arange(layout.size), list(layout.plain)))
+        reach = np.where(layout.unitless, _NUDGE, _NUDGE / np.sqrt(information))
+        reach[layout.unitless & ~inside] = np.inf
+        nearby = match.point + np.clip(self.large_fit.point - match.point, -reach, reach)
+        here = Curvature(-restricted(match.information, inside))
+        if not here.pivot > 1e-12:
+            return False
+        beside, root = (
+            restricted(_mean_product(match.large, nearby, match.large, nearby), inside),
+            here.root_of_inverse(),
+        )
+        return not np.sum(root * (beside @ root), axis=0).max(initial=0) > 1e5
+
+    def _check_ranges(self, match: Match, inside: Mask) -> None:
+        """Leads the smaller model towards each end of each range of the larger, to see whether it can pass it."""
+        layout = self.large.layout
+        for block, predictor in zip(layout.blocks, layout.predictors, strict=True):
+            if predictor.unitless and inside[block].any():
+                k = block.start + int(inside[block].argmax())
+                if self._passes(match, inside, k, -1) or self._passes(match, inside, k, 1):
+                    raise ModelError(
+                        f"The models are not nested: the smaller one can go beyond the range of the larger one's "
+                        f"{predictor.parameter.name}. Give both the same bounds, or use `compare` to rank them by AIC."
+                    )
+
+    def _passes(self, match: Match, inside: Mask, coordinate: int, side: int) -> bool:
+        """On a log scale, a step of 2 along the tangent reaches as far beyond the end as it started before it."""
+        sample, free = self.small.take(self._chosen), self.small.layout.free
+        for _ in range(6 * bool(free.any())):
+            tangents = match.tangents(inside)
+            direction = Curvature(-tangents.T @ match.information @ tangents).step(tangents[coordinate])
+            rate = float(tangents[coordinate] @ direction)
+            if not rate * match.information[coordinate, coordinate] > 1e-4:  # the smaller model holds it still
+                return False
+            step = np.zeros(len(free))
+            step[free] = 2 * side * direction / rate
+            step /= max(1, np.abs(step[sample.layout.unitless]).max(initial=0) / 3)
+            if not np.isfinite(sample(match.small_point + step, 0).value):
+                return False
+            start = match.point + tangents @ step[free]
+            if (_excess(sample, match.small_point + step, self.large.take(self._chosen), start) <= 1).all():
+                return False  # the two are on one scale, so their ends are the same
+            match = self._on_chosen_rows(match.small_point + step, start, thorough=False)
+            if not match.holds:
+                return bool(side * (match.point - start)[coordinate] > 8)
+        return False
+
+
+def _ends(match: Match) -> tuple[list[str], Mask]:
+    """The larger model's parameters that are at an end of their range, and the coordinates that are left."""
+    layout, point, faint = match.large.layout, match.point, match.information.diagonal() < 1e-10
+    ends = layout.bounded & layout.free & (faint | (np.abs(point) > 100))
+    # A formula reaches the end of its link's range in all rows at once, and its slopes then mean nothing.
+    for block, predictor in layout.linear:
+        if predictor.unitless and faint[block][layout.free[block]].all():
+            ends[block] = layout.free[block]
+    names, inside = [layout.coordinates[k] for k in np.flatnonzero(ends)], layout.free & ~ends
+    together = layout.bounded & inside & (np.abs(point) > 12)  # as a BetaBinomial's a and b
+    if together.sum() > 1 and Curvature(-restricted(match.information, together)).pivot < 1e-8:
+        names.append(" + ".join(layout.coordinates[k] for k in np.flatnonzero(together)))
+        inside[together.argmax()] = False
+    return names, inside
+
+
+def _generic(objective: Objective, fit: Solution) -> Floats:
+    """A point near the estimate that is clear of the ends of ranges, and has no coordinate at a special value."""
+    layout, sample, point = objective.layout, objective.sample(20 * _ROWS), fit.point
+
+    def change(move: Floats) -> float:
+        before, after = (sample.rowwise([sample.value], each)[0] for each in (point, point + move))
+        return float(np.nan_to_num(np.sqrt(np.mean((after - before) ** 2)), nan=np.inf, posinf=np.inf))
+
+    # Where the slope has vanished, only a long way in makes a difference. Some leave together, and must so return.
+    slopes = np.array([np.abs(slope).max() for slope in sample.rowwise(sample.expansion.gradient, point)])
+    firsts = [block.start for block, slope in zip(layout.blocks, slopes, strict=True) if not slope > 0.03]
+    groups = [layout.bounded & (np.abs(point) > 12), *(np.arange(layout.size) == k for k in firsts)]
+    for k, group in enumerate(each & layout.free & layout.unitless for each in groups):
+        if group.sum() > (k == 0):
+            distances = np.abs(point[group]).min() + np.arange(-40.0, 40.0)
+            moves = [-np.copysign(group, point) * distance for distance in sorted(distances, key=abs)]
+            point = point + next((move for move in moves if _NUDGE / 3 < change(move) < np.inf), 0)
+
+    # Working columns are of size 1, so a coefficient's unit is its predictor's. A score can be 0 in every row.
+    by_predictor = zip(sample.expansion.gradient, layout.unknowns.variables, strict=True)
+    graphs = [slope * slope + abs(derivative(slope, by)) for slope, by in by_predictor]
+    widths, rng = [block.stop - block.start for block in layout.blocks], np.random.default_rng(0)
+    information = np.repeat([each.mean() for each in sample.rowwise(graphs, point)], widths)
+    sizes = np.where(information > 0, 1 / np.sqrt(information), np.abs(point) + 1e-3)
+    sizes = np.where(layout.unitless, np.minimum(sizes, 1), sizes) * layout.free
+    move = _NUDGE * sizes * rng.uniform(0.5, 1, layout.size) * rng.choice([-1, 1], layout.size)
+    halved = (move * side / 2**k for k in range(40) for side in (1, -1))
+    usable = (each for each in halved if change(each) < 2 * _NUDGE and np.isfinite(objective(point + each, 0).value))
+    return np.asarray(point + next(usable, 0))
+
+
+def _excess(small: Objective, small_point: Floats, large: Objective, point: Floats) -> Floats:
+    """Each row's difference in log-likelihood, as a multiple of what may be put down to rounding."""
+    wanted, found = small.rowwise([small.value], small_point)[0], large.rowwise([large.value], point)[0]
+    excess = np.nan_to_num(np.abs(found - wanted), nan=np.inf, posinf=np.inf) / _ALIKE
+    if excess.max() > 1:  # data far from its origin makes the values rough
+        jolted = small.rowwise([small.value], small_point + 64 * EPS * (np.abs(small_point) + small.layout.unitless))[0]
+        excess /= 1 + np.nan_to_num(np.abs(jolted - wanted), posinf=0).mean() * 10 / _ALIKE
+    return np.asarray(excess)
+
+
+def _mean_product(first: Objective, first_point: Floats, second: Objective, second_point: Floats) -> Floats:
+    """The mean over the rows of one objective's scores times the other's."""
+    weights = weights_of(first) / first.rows.total_weight
+    left, right = (
+        list(zip(designs(each), np.nan_to_num(each.rowwise(each.expansion.gradient, point)), strict=True))
+        for each, point in ((first, first_point), (second, second_point))
+    )
+    blocks = [[cross(a, weights * s * t, b) for b, t in right] for a, s in left]
+    return np.block(blocks) if left and right else np.zeros((first.layout.size, second.layout.size))
 
 
 def _possible(objective: Objective, point: Floats) -> Outcomes:
@@ -42,7 +259,8 @@ def _possible(objective: Objective, point: Floats) -> Outcomes:
         ends = objective.rows.columns[RESPONSE], objective.rows.columns[UPPER]
         columns[RESPONSE] = np.where(np.isfinite(ends[0]), *ends)
         objective = objective_over(objective.layout, replace(objective.rows, columns=columns))
-    return outcomes(objective, point, _RULE, Censoring(objective.rows))
+    rule = _RULE._replace(scores=COARSE.scores) if objective.rows.size > 4 else _RULE
+    return outcomes(objective, point, rule, Censoring(objective.rows))
 
 
 def _alongside(objective: Objective, sources: Integers, observed: Rows) -> Objective:
@@ -52,59 +270,6 @@ def _alongside(objective: Objective, sources: Integers, observed: Rows) -> Objec
     columns |= {v: column for v, column in observed.columns.items() if v in _OBSERVED}
     rows = replace(rows, columns=columns, weights=observed.weights)
     return objective_over(with_edges_of(objective.layout, rows), rows)
-
-
-def embedding(small: Objective, small_fit: Solution, large: Objective, large_fit: Solution) -> Embedding | None:
-    """Fits the larger model to all that the smaller one expects to see. None if it cannot match that.
-
-    The objectives are over the same rows, in the same order.
-    """
-    nobs, count = small.rows.total_weight, max(_ROWS, 5 * large.layout.size)
-    alike = not (small.model.covariates or large.model.covariates or len(large.rows.columns) > 1)
-    small, large = (each.sample(1 if alike else count) for each in (small, large))
-    possible = _possible(small, small_fit.point)
-    own = possible.as_rows()
-    rows = replace(own.rows, weights=weights_of(own) * (nobs / own.rows.total_weight))
-    expected = _alongside(large, np.nonzero(possible.chances)[1], rows)
-    (wanted,) = own.rowwise([own.value], small_fit.point)
-
-    difference = expected.value - _WANTED
-    matched = replace(expected.rows, columns={**expected.rows.columns, _WANTED: wanted})
-    matching = replace(expected, rows=matched, value=-(difference * difference))
-
-    def polished(point: Floats) -> Floats:
-        """Least squares on the log-likelihoods takes out the error of the quadrature."""
-        return climb(matching, point, 60).point if -1e-2 * nobs < matching(point, 0).value < -1e-9 else point
-
-    def mismatch(point: Floats) -> float:
-        return float(np.nan_to_num(-matching(point, 0).value, nan=np.inf))
-
-    with np.errstate(all="ignore"):
-        point = polished(ascend(expected, large_fit.point).point)
-        if mismatch(point) > _ALIKE:
-            point = min([point, *(polished(s.peak.point) for s in search(expected, {}, 0).summits[:3])], key=mismatch)
-        if mismatch(point) > _ALIKE:
-            return None
-        layout, hessian = expected.layout, expected(point, 2).hessian
-    ends = layout.bounded & layout.free & ((np.abs(hessian.diagonal()) < 1e-7 * nobs) | (np.abs(point) > 100))
-    # A formula reaches the end of its link's range in all rows at once, and its slopes then mean nothing.
-    for block, predictor in layout.linear:
-        free = layout.free[block]
-        if predictor.unitless and (np.abs(hessian.diagonal()[block][free]) < 1e-7 * nobs).all():
-            ends[block] = free
-    together = layout.bounded & layout.free & ~ends & (np.abs(point) > 12)
-    names = [layout.coordinates[k] for k in np.flatnonzero(ends)]
-    inside = layout.free & ~ends
-    if together.sum() > 1 and Curvature(restricted(hessian, together)).pivot < 1e-4:  # as a BetaBinomial's a and b
-        names.append(" + ".join(layout.coordinates[k] for k in np.flatnonzero(together)))
-        inside[together.argmax()] = False
-    # Coefficients were determined by all the rows, though perhaps not by this sample of them.
-    if large.rows.size < large.whole_size and not alike:
-        inside &= np.isin(np.arange(layout.size), list(layout.plain))
-    determined = bool(large.likelihood.kinks) or Curvature(restricted(hessian, inside)).pivot > 1e-7
-    # A parameter that the smaller fit put at an end of its own accord is no part of the hypothesis.
-    names = [] if len(names) <= len(small_fit.exact) else [name for name in names if name not in small_fit.exact]
-    return Embedding(names, determined and not layout.unknowns.edges)
 
 
 def simulated_statistics(
