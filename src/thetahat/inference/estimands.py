@@ -65,7 +65,8 @@ class Target:
             return float(array_function((self.graph,)).given({})(self.inputs(arguments))[0])
 
     def value(self, point: Floats) -> float:
-        return self.of_arguments(self.arguments(point))
+        arguments = self.arguments(point)
+        return float(arguments[0]) if self.graph in self.forms else self.of_arguments(arguments)
 
     def limit(self, point: Floats, at_end: Mask) -> float:
         """The value with those bounded coordinates exactly at the ends that they are near."""
@@ -78,6 +79,9 @@ class Target:
         return near if settled or math.isnan(end) else end
 
     def __call__(self, point: Floats, order: int = 2) -> Sums:
+        if self.graph in self.forms:
+            _, gradient, hessian = Sums.zero(len(point), order)
+            return Sums(self.value(point), self.rows[0] if order else gradient, hessian)
         expansion, count = expansion_of(self.graph, self.variables), len(self.variables)
         with np.errstate(all="ignore"):
             value, *outputs = array_function(expansion.outputs(order)).given({})(self.inputs(self.arguments(point)))

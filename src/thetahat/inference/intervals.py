@@ -126,11 +126,12 @@ class Intervals:
         saturated = len(target.variables) == 1 and not target.is_linear and error <= 1e-6 * abs(value)
         if saturated and (interval := self._by_image(target, level, method)):
             return interval
+        profile = Profile(self.surface, target.straightened)
         if method != "profile":
             with contextlib.suppress(InapplicableError, ConvergenceError):
-                return self._by_rstar(target, level, tested, insist=method == "rstar")
+                return self._by_rstar(target, profile, level, tested, insist=method == "rstar")
         try:
-            return self._by_profile(target, level, tested)
+            return self._by_profile(target, profile, level, tested)
         except ConvergenceError:
             if (interval := self._by_image(target, level, method)) is None:
                 raise
@@ -287,11 +288,13 @@ class Intervals:
             surface = self._climbed(inner, inner, surface.regular)
         return Tangent(surface)
 
-    def _by_rstar(self, target: Target, level: float, tested: bool, insist: bool) -> Interval:
+    def _by_rstar(self, target: Target, profile: Profile, level: float, tested: bool, insist: bool) -> Interval:
         affordable = self._cells < math.inf if insist else self._cells <= _MOST_CELLS
         if not affordable or (target.coordinates & ~self.solution.regular).any():
             raise InapplicableError
-        modified = ModifiedRoot(self._tangent, Profile(self._tangent.surface, target.straightened))
+        if self._tangent.surface is not profile.surface:
+            profile = Profile(self._tangent.surface, profile.target)
+        modified = ModifiedRoot(self._tangent, profile)
         root = -float(ndtri((1 - level) / 2))
         low, high = modified.value_at(-root), modified.value_at(root)
         if not low < high or modified.profile.wraps:
@@ -302,8 +305,7 @@ class Intervals:
                 p_value = 2 * float(ndtr(-modified.highest_root(target.straightened_zero, root)))
         return Interval(target.from_straightened(low), target.from_straightened(high), "rstar", p_value)
 
-    def _by_profile(self, target: Target, level: float, tested: bool) -> Interval:
-        profile = Profile(self.surface, target.straightened)
+    def _by_profile(self, target: Target, profile: Profile, level: float, tested: bool) -> Interval:
         reference = calibration(self.solution, profile, self.nobs)
         root = reference.root(level)
         stairs = Stairs(self.surface, target) if (target.coordinates & self.surface.stepped).any() else None

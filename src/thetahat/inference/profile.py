@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,10 +11,16 @@ import numpy as np
 from thetahat.arrays import Floats
 from thetahat.errors import ConvergenceError
 from thetahat.inference.estimands import Target
+from thetahat.inference.extrapolation import change_left, path_ahead
 from thetahat.inference.surface import Pull, Spot, Surface
+from thetahat.solve.newton import Curvature, restricted
 
 _STEPS = 100
 _HASTY_STEPS = 6
+_CLOSE = 0.05  # in the root: near enough to go the rest of the way in a straight line, if a climb is hard to have
+_ASTRAY = 3.0  # a further drop at a predicted point, from which a climb might end on another ridge
+_TOWARD_ZERO = 0.7  # the longest step of a curve's nonlinear parameter, as a share of the way
+_SETBACKS = 12  # failed climbs, after which a profile is given up
 _LONGEST_ON_A_LOG_SCALE = 10.0
 _SCOUTED_DROP = 0.3
 _CERTAIN = 39.0  # a root whose Normal tail underflows
@@ -31,6 +37,8 @@ class Probe:
     force: float  # minus the profile's slope
     unit: float  # how fast the value changes with the root
     is_limit: bool = False  # the profile goes no further, or gets no lower
+    asked: float = 0.0  # the length of the step that led here, which the end of a range may have blocked
+    stride: float = math.inf  # the longest step to try from here, after a longer one has failed
 
     def value_at(self, root: float) -> float:
         """For a root that is close to this one's."""
@@ -42,11 +50,15 @@ class Profile:
         self.surface, self.target = surface, target
         self.estimate = target.limit(surface.peak.point, surface.at_end)
         self.wraps = False  # whether it passed through infinity, as a ratio does where its divisor is zero
+        self._bends = target.graph in target.forms and bool(surface.bending[target.coordinates].any())
         self._probes: dict[int, list[Probe]] = {}
+        self._tangents: dict[Probe, Floats] = {}
+        self._setbacks = 0  # how many more climbs may fail in the search at hand
+        self._zero_is_singular = False  # a step to zero has failed, as it does where a formula divides by the target
 
     def at_root(self, root: float, tolerance: float = 1e-5) -> Probe:
         side = 1 if root > 0 else -1
-        return self._seek(side, lambda p: (root - p.root, (root - p.root) * p.unit), tolerance)
+        return self._seek(side, lambda p: (root - p.root, (root - p.root) * p.unit), tolerance, _SETBACKS)
 
     def value_at(self, root: float) -> float:
         return root if math.isinf(root) and self.spread else self.at_root(root).value_at(root)
@@ -66,7 +78,7 @@ class Profile:
                     return 0, gap
                 return gap / min(probe.unit, self._reach(side, probe)), gap
 
-            return self._seek(side, remaining, 1e-3, hasty)
+            return self._seek(side, remaining, _CLOSE if self._bends else 0.01, 1 if hasty else _SETBACKS // 2, hasty)
 
         last = None
         with contextlib.suppress(ConvergenceError):
@@ -78,7 +90,7 @@ class Profile:
             if last.is_limit and side * (value - last.value) > 0:
                 return math.inf
             gap = (value - last.value) / last.unit if last.unit and not last.is_limit else 0
-            roots.append(side * (last.root + adjustment(last) + (gap if abs(gap) < 0.01 else 0)))
+            roots.append(side * (last.root + adjustment(last) + (gap if abs(gap) <= _CLOSE else 0)))
         if not roots:
             raise failure()
         return abs(max(roots))
@@ -99,9 +111,10 @@ class Profile:
         return spread
 
     def _plateau(self, coordinate: int) -> float:
-        """How far a flat top reaches."""
-        point = self.surface.peak.point
-        lengths = (self.surface.to_next_edge(point, side * np.eye(1, len(point), coordinate)[0]) for side in (-1, 1))
+        """How far a flat top reaches, beyond the edges that hold the peak in place."""
+        point, axis = self.surface.peak.point, np.eye(1, len(self.surface.peak.point), coordinate)[0]
+        held = 0 if self.surface.stepped[coordinate] else int(self.surface.touching.sum()) - 1
+        lengths = (self.surface.to_next_edge(point, side * axis, held) for side in (-1, 1))
         return max((length for length in lengths if length < math.inf), default=0.0)
 
     @cached_property
@@ -153,32 +166,88 @@ class Profile:
         unit = root / abs(force) if side * force > 0 and root else math.inf
         return Probe(spot, value, side * root, force, unit)
 
-    def _step(self, side: int, start: Probe, step: float, hasty: bool) -> Probe | None:
+    def _tangent(self, probe: Probe) -> Floats:
+        """The derivative of the profile's path by a linear target."""
+        if probe not in self._tangents:
+            free, slopes = self.surface.space.free, self.target(probe.spot.point, 1).gradient
+            held = slopes[free] * 100 / min(probe.unit, max(self.spread, abs(probe.value - self.estimate)))
+            hessian = probe.spot.sums.hessian + self.surface.tether(self.target)(probe.spot.point, 2).hessian
+            tangent = np.zeros(len(free))
+            tangent[free] = Curvature(restricted(hessian, free) - np.outer(held, held)).step(held)
+            self._tangents[probe] = tangent / (slopes @ tangent)
+        return self._tangents[probe]
+
+    def _predicted(self, side: int, start: Probe, goal: float) -> Spot | None:
+        """Where a climb to the goal should begin. None if the path cannot be foreseen that far."""
+        surface = self.surface
+        if not (self.target.is_linear and surface.is_open(start.spot)):
+            return start.spot
+        behind = [p for p in self._probes[side] if side * (start.value - p.value) > 0.1 * abs(goal - start.value)]
+        known = [p for p in sorted(behind, key=lambda p: side * p.value)[-1:] if surface.is_open(p.spot)] + [start]
+        move = path_ahead([p.value for p in known], [self._tangent(p) for p in known], goal)
+        if not np.abs(move[surface.space.unitless & ~self.target.coordinates]).max(initial=0) < 3:
+            return start.spot
+        move += self._tangent(start) * (goal - self.target.value(start.spot.point + move))
+        point = start.spot.point + move
+        sums = surface.function(point, 2)
+        expected = (abs(start.root) + max(0, side * (goal - start.value)) / start.unit) ** 2 / 2
+        drop = surface.peak.sums.value - sums.value - surface.linear_gain(sums, self.target)
+        return Spot(point, sums) if drop < 2 * expected + _ASTRAY else None
+
+    def _lengths(self, start: Probe, step: float) -> Iterator[float]:
         """A step that fails is tried again shorter."""
-        for length in step * 0.25 ** np.arange(1 if hasty else 5):
-            unit = min(start.unit, self._reach(side, start) / 2, max(start.unit * 1e-3, abs(length) * 1e3))
-            expected = start.force + (length / unit / unit if unit == start.unit else 0)
-            width = unit / (100 if self.target.is_linear else 10)  # a narrow valley is slow to follow if it bends
-            pull = Pull(self.target, start.value + length, expected, width)
-            if probe := self._probe(side, start.spot, pull, hasty):
-                return probe
+        step = math.copysign(min(abs(step), start.stride), step)
+        if self._bends and start.value and step / -start.value > _TOWARD_ZERO:
+            # A rate or a scale acts by its logarithm, so a leap at zero may land on another peak.
+            if not self._zero_is_singular and abs(start.value) < 0.5 * start.unit:
+                yield step
+                self._zero_is_singular = step / -start.value > 0.9
+            step = -_TOWARD_ZERO * start.value
+        yield from step * 0.4 ** np.arange(8)
+
+    def _stepped(self, side: int, start: Probe, length: float, begin: Spot, hasty: bool = False) -> Probe | None:
+        unit = min(start.unit, self._reach(side, start) / 2, max(start.unit * 1e-3, abs(length) * 1e3))
+        if self._zero_is_singular and start.value:
+            unit = min(unit, abs(start.value))
+        expected = start.force + (length / unit / unit if unit == start.unit else 0)
+        width = unit / (100 if self.target.is_linear else 10)  # a narrow valley is slow to follow if it bends
+        return self._probe(side, begin, Pull(self.target, start.value + length, expected, width), hasty)
+
+    def _step(self, side: int, start: Probe, step: float, hasty: bool) -> Probe | None:
+        stride = 3 * start.stride
+        for attempt, length in enumerate(self._lengths(start, step)):
+            if self._setbacks <= 0:
+                break
+            begin = self._predicted(side, start, start.value + length)
+            if begin is None and attempt < 3:
+                continue
+            probe = self._stepped(side, start, length, begin or start.spot, hasty)
+            if probe is not None and not _has_strayed(start, probe):
+                return replace(probe, asked=length, stride=max(stride, 2 * abs(length)))
+            self._setbacks, stride = self._setbacks - 1, 0
         return None
 
     def _seek(
-        self, side: int, remaining: Callable[[Probe], tuple[float, float]], tolerance: float, hasty: bool = False
+        self,
+        side: int,
+        remaining: Callable[[Probe], tuple[float, float]],
+        tolerance: float,
+        setbacks: int,
+        hasty: bool = False,
     ) -> Probe:
         """`remaining` is what lies between a probe and the goal, in the root and in the target."""
         with np.errstate(all="ignore"):
             if side not in self._probes:
                 self._probes[side] = [self._first(side)]
-            probes, gains = self._probes[side], []
+            probes, gains, self._setbacks, may_leap = self._probes[side], [], setbacks, self._bends
             if probes[0].is_limit:
                 return probes[0]
             for attempt in range(_HASTY_STEPS if hasty else _STEPS):
                 short = [probe for probe in probes if side * remaining(probe)[0] > 0]
                 past = [probe for probe in probes if side * remaining(probe)[0] <= 0]
-                inner = max(short, key=lambda p: side * p.value, default=None)
                 outer = min(past, key=lambda p: side * p.value, default=None)
+                short = [probe for probe in short if outer is None or side * (outer.value - probe.value) >= 0]
+                inner = max(short, key=lambda p: side * p.value, default=None)
                 start = min(filter(None, (inner, outer)), key=lambda p: abs(remaining(p)[0]))
                 shortfall, step = remaining(start)
                 if abs(shortfall) <= tolerance:
@@ -188,20 +257,74 @@ class Profile:
                     near = self.estimate if inner is None else inner.value
                     if side * (outer.value - near) <= 1e-9 * self._reach(side, start):
                         return replace(outer, unit=math.inf)  # the profile jumps here
-                    if not side * near < side * (start.value + step) < side * outer.value or attempt % 6 == 5:
+                    if (
+                        not 0 < step / ((near if start is outer else outer.value) - start.value) < 0.95
+                        or attempt % 6 == 5
+                    ):
                         start = inner or outer
                         step = math.copysign(
                             min(abs(outer.value - near) / 2, self._reach(side, start)), side if inner else -side
                         )
+                elif (end := self._asymptote(side, abs(shortfall), self._setbacks < setbacks)) is not None:
+                    if end or not (beyond := self._leap(side, start, step)):
+                        return replace(start, value=end, is_limit=True)
+                    probes.append(beyond)
+                    continue
+                if outer is None and may_leap and self._setbacks <= setbacks - 2:
+                    may_leap = False
+                    if beyond := self._leap(side, start, step):
+                        probes.append(beyond)
+                        continue
                 if (probe := self._step(side, start, step, hasty)) is None:
+                    if abs(shortfall) < _CLOSE:
+                        return start
                     raise failure()
                 probes.append(probe)
-                gains.append(side * (probe.root - start.root) if outer is None else math.inf)
+                # A step that was cut short gains little whatever the profile does.
+                telling = abs(probe.asked) >= min(abs(step), 0.3 * abs(start.value - self.estimate))
+                telling |= self._nears_zero(side, probe)
+                gains.append(side * (probe.root - start.root) if outer is None and telling else math.inf)
                 if len(gains) > 1 and _has_levelled(gains[-2], gains[-1], min(abs(shortfall), 1)):
-                    blocked = side * (probe.value - start.value) < 0.1 * abs(step)
+                    if self._nears_zero(side, probe):
+                        return replace(probe, value=0.0, is_limit=True)
+                    blocked = side * (probe.value - start.value) < 0.1 * abs(probe.asked)
                     if blocked or not self._faces_an_edge(start, probe):
                         return self._limit(side, start, probe, blocked)
         raise failure()
+
+    def _leap(self, side: int, start: Probe, step: float) -> Probe | None:
+        """Over a point at which the other parameters pass through infinity, as when a rate of decay changes sign."""
+        tether = self.surface.tether(self.target)
+        tame = max(
+            (p for p in self._probes[side] if not tether.is_taut(p.spot.point)),
+            key=lambda p: side * p.value,
+            default=start,
+        )
+        probe = self._stepped(side, start, step, tame.spot)
+        continuous = probe and abs(probe.root - start.root) < _CLOSE + 2 * abs(step) / start.unit
+        return probe if continuous else None
+
+    def _nears_zero(self, side: int, probe: Probe) -> bool:
+        return self._zero_is_singular and 0 < -side * probe.value < 0.1 * abs(self.estimate)
+
+    def _asymptote(self, side: int, shortfall: float, struggling: bool) -> float | None:
+        """Infinity or zero, if the profile is heading there and will clearly not fall by the rest on its way."""
+        if not self.target.is_linear or self.surface.flat.any():
+            return None
+        last = sorted(self._probes[side], key=lambda p: side * p.value)[-1]
+        to_zero = self._nears_zero(side, last)
+        origin = 0 if to_zero else self.estimate
+        if not to_zero and not abs(last.value - origin) > (10 if struggling else 100) * self.spread > 0:
+            return None
+        spaced = [last]
+        for probe in sorted(self._probes[side], key=lambda p: -side * p.value):
+            ratio = (probe.value - origin) / (spaced[0].value - origin)
+            if len(spaced) < 3 and probe.root and ratio > 0 and abs(math.log(ratio)) > 0.2:
+                spaced.insert(0, probe)
+        left = change_left([p.value - origin for p in spaced], [p.force for p in spaced])
+        if not math.sqrt(last.root**2 + 2 * left) < abs(last.root) + shortfall:
+            return None
+        return 0.0 if to_zero else side * math.inf
 
     def _faces_an_edge(self, before: Probe, probe: Probe) -> bool:
         """A plateau that ends further on has not levelled off."""
@@ -216,6 +339,13 @@ class Profile:
             self.wraps |= as_likely and side * (self.target.value(beyond) - self.estimate) < 0
         value = self.target.limit(probe.spot.point, self.surface.dormant(probe.spot)) if blocked else side * math.inf
         return replace(probe, value=value, is_limit=True)
+
+
+def _has_strayed(start: Probe, probe: Probe) -> bool:
+    """Whether a climb has ended on a lower ridge, to judge by a fall that the slopes at both ends cannot explain."""
+    fall = start.spot.sums.value - probe.spot.sums.value
+    steepest = max(abs(start.force), abs(probe.force), 1 / start.unit)
+    return probe.spot.smooth and fall > 0.05 + 3 * steepest * abs(probe.value - start.value)
 
 
 def _has_levelled(before: float, last: float, shortfall: float) -> bool:

@@ -115,7 +115,8 @@ class Tangent:
         """r* - r. Bordering by the target's gradient takes determinants across the nuisance directions."""
         surface, spot, free = self.surface, probe.spot, self.surface.space.free
         own = target.coordinates if target.is_linear and target.coordinates.sum() == 1 else np.False_
-        if not spot.smooth or (surface.dormant(spot) & ~own).any() or not 0 < abs(probe.root) < math.inf:
+        regular = spot.smooth and spot.attained and not (surface.dormant(spot) & ~own).any()
+        if not regular or not 0 < abs(probe.root) < math.inf:
             raise InapplicableError
         phi, jacobian = self.phi(spot.point)
         _, gradient, hessian = target(spot.point)

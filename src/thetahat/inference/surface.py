@@ -12,13 +12,19 @@ from thetahat.arrays import Floats, Mask
 from thetahat.inference.estimands import Target
 from thetahat.objective import Objective, Sums
 from thetahat.solve.edges import edge_slopes, edges_of
-from thetahat.solve.newton import Ascent, Function, Space, maximise, restricted
+from thetahat.solve.newton import Ascent, Curvature, Function, Space, is_usable, maximise, restricted
 from thetahat.solve.starts import starting_points
 from thetahat.symbolic.likelihood import SOFTNESS, edge_scale
+from thetahat.symbolic.separable import separation
 
 DORMANT = 1e-6  # a curvature this small says that a bounded coordinate is as good as at its end
 _SOFTNESSES = (3e-2, 1e-3, 3e-5, 1e-6, 3e-8)
 _STIFF_BARRIER = 0.5
+_TETHER = 1e-4  # of log-likelihood, which is also about the error where it halts a coordinate
+_SLACK = 10.0  # standard errors
+_PASSES, _HASTY_PASSES = 100, 12  # a shorter step costs less than a longer climb
+_ROUGHLY = 1e-3  # of the softness: a Newton decrement whose step is short beside the distance to any wall
+_ENOUGH = 1e-6  # a Newton decrement, after whose step no more than this is left to gain
 
 
 class Pull(NamedTuple):
@@ -43,10 +49,37 @@ class Pull(NamedTuple):
         return Sums(self.force * (value - self.goal) - distance * distance / 2, slope * gradient, curvature)
 
 
+class Tether(NamedTuple):
+    """A slight cost for each factor by which a coordinate strays beyond `slack` from the peak.
+
+    Along the profile of a curve, the other parameters often do best at infinity, where a sigmoid has become a power
+    or a line. This halts them where next to nothing is left to gain, and before rounding has swamped the likelihood.
+    """
+
+    centre: Floats
+    slack: Floats
+
+    def is_taut(self, point: Floats) -> bool:
+        return bool((np.abs(point - self.centre) > self.slack).any())
+
+    def __call__(self, point: Floats, order: int) -> Sums:
+        beyond = np.maximum(np.abs(point - self.centre) / self.slack - 1, 0)
+        slope = beyond**2 / (1 + beyond**3)
+        curvature = (2 * beyond / (1 + beyond**3) - 3 * slope**2) / self.slack**2
+        _, gradient, hessian = Sums.zero(len(point), order)
+        return Sums(
+            -_TETHER * float(np.log1p(beyond**3).sum()) / 3,
+            -_TETHER * slope * np.sign(point - self.centre) / self.slack if order else gradient,
+            np.diag(-_TETHER * curvature) if order > 1 else hessian,
+        )
+
+
 class Spot(NamedTuple):
     point: Floats
     sums: Sums  # without any pull
     smooth: bool = True  # found with no regard to kinks or walls
+    attained: bool = True  # and not merely approached, as some coordinate runs off to infinity
+    eased: Floats | None = None  # where it lies when the kinks and walls are at their softest
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,31 +117,99 @@ class Surface:
         of_walls = edge_slopes(few, self.peak.point)[len(few.likelihood.kinks) * few.rows.size :]
         return self.flat & ~np.nan_to_num(of_walls).any(axis=0)
 
-    def to_next_edge(self, point: Floats, direction: Floats) -> float:
-        """In multiples of the direction, to first order."""
-        nearest = np.inf
+    def to_next_edge(self, point: Floats, direction: Floats, passing: int = 0) -> float:
+        """In multiples of the direction, to first order, after passing that many edges if there are more."""
+        nearest = np.zeros(0)
         with np.errstate(all="ignore"):
             for piece in self.objective.pieces():
                 lengths = -np.ravel(piece.rowwise(edges_of(piece), point)) / (edge_slopes(piece, point) @ direction)
-                nearest = lengths[lengths > 0].min(initial=nearest)
-        return float(nearest)
+                nearest = np.sort(np.r_[nearest, lengths[(lengths > 0) & (lengths < np.inf)]])[: passing + 1]
+        return float(nearest[-1]) if len(nearest) else math.inf
+
+    def is_open(self, spot: Spot) -> bool:
+        """Whether the maxima near a spot lie on a smooth path through it, with no edge or end to hold them."""
+        return spot.smooth and not self._is_kinked and not self.dormant(spot).any()
 
     def pulled(self, start: Spot, pull: Pull, hasty: bool = False) -> Spot | None:
         """None if the climb fails. A hasty one gets only a few of Newton's steps."""
-        point, likelihood = self._awake(start, pull.target), self.objective.likelihood
+        point = self._awake(start, pull.target)
+        passes = _HASTY_PASSES if hasty else _PASSES * (1 if pull.target.is_linear else 4)
         if start.smooth and not self._is_kinked:
-            known = start if point is start.point else None
-            ascent = self._climb(self.function, pull, point, known, 10 if hasty else 150)
+            ascent = self._climb(self.function, pull, point, _ENOUGH, passes, start if point is start.point else None)
             if _has_arrived(ascent):
-                return Spot(ascent.point, self.function(ascent.point, 2))
+                return self._spot(ascent, pull)
+            if hasty or not self._is_near_a_wall(ascent.point):
+                return None
         if hasty or not edges_of(self.objective):
             return None
-        if likelihood.walls:
-            point = self._along_the_walls(self._off_the_walls(point), pull)
-        for softened in self._softened:
-            ascent = self._climb(softened, pull, point)
-            point = ascent.point
-        return Spot(point, self.function(point, 2), smooth=False) if _has_arrived(ascent) else None
+        if start.eased is not None and point is start.point:
+            point = start.eased
+        elif self.objective.likelihood.walls:
+            point = self._off_the_walls(point)
+        return self._followed_in(point, pull, 2 * passes)
+
+    def _spot(self, ascent: Ascent, pull: Pull) -> Spot:
+        point, tether = ascent.point, self.tether(pull.target)
+        sums = self.function(point, 2)
+        # Newton's last step is taken unseen, and it may have left a narrow valley.
+        if not sums.value + pull(point, 0).value + tether(point, 0).value >= ascent.value - 10 * ascent.rounding:
+            point = point - ascent.step * (ascent.outcome == "converged")
+            sums = self.function(point, 2)
+        if not tether.is_taut(point):
+            return Spot(point, sums)
+        free = self.space.free
+        held_back = Curvature(restricted(ascent.hessian, free)).step(tether(point, 1).gradient[free])
+        sizes = (np.abs(point - tether.centre) + tether.slack)[free]
+        return Spot(point, sums, attained=bool((np.abs(held_back) < 0.01 * sizes).all()))
+
+    def linear_gain(self, sums: Sums, target: Target) -> float:
+        """About how much solving for a curve's linear coordinates would gain, with the target held."""
+        if (linear := self._projecting.linear) is None or not is_usable(sums, self.space.free):
+            return 0.0
+        linear = linear & self.space.free & ~target.coordinates
+        return (
+            float(sums.gradient[linear] @ Curvature(restricted(sums.hessian, linear)).step(sums.gradient[linear])) / 2
+        )
+
+    def tether(self, target: Target) -> Tether:
+        return Tether(self.peak.point, np.where(target.coordinates, np.inf, self._slack))
+
+    @cached_property
+    def _slack(self) -> Floats:
+        """A bounded coordinate has none of this trouble, since it is known where its ends are."""
+        errors = np.hypot.reduce(self.root, axis=1, initial=0)
+        return np.where((errors > 0) & ~self.objective.layout.bounded, _SLACK * errors, np.inf)
+
+    @cached_property
+    def bending(self) -> Mask:
+        """The coordinates in which a curve is not linear. Its formula may well divide by them."""
+        layout = self.objective.layout
+        return layout.coordinates_under(separation(layout.unknowns).bending)
+
+    def _followed_in(self, point: Floats, pull: Pull, passes: int) -> Spot | None:
+        """The maximum with the kinks and walls softened, by less at each stage."""
+        if self.objective.likelihood.walls:
+            point = self._along_the_walls(point, pull)
+        tops: list[Floats] = []
+        for stage, softened in enumerate(self._softened):
+            if stage > 1:  # the top moves in proportion to the softness
+                earlier, last, softness = _SOFTNESSES[stage - 2 : stage + 1]
+                ahead = point + (point - tops[-2]) * (softness - last) / (last - earlier)
+                if softened(ahead, 0).plus(pull(ahead, 0)).value > softened(point, 0).plus(pull(point, 0)).value:
+                    point = ahead
+            ascent = self._climb(softened, pull, point, _ROUGHLY * _SOFTNESSES[stage], passes)
+            if ascent.outcome == "exhausted":
+                return None
+            tops.append(point := ascent.point)
+        sums = self.function(point, 2)
+        return Spot(point, sums, smooth=False, eased=tops[0]) if _has_arrived(ascent) else None
+
+    def _is_near_a_wall(self, point: Floats) -> bool:
+        if not (walls := self.objective.likelihood.walls):
+            return False
+        few = self.objective.stand_in()
+        margins = zip(few.rowwise(walls, point), few.rowwise(walls, self.peak.point), strict=True)
+        return any((now < 0.03 * at_first).any() for now, at_first in margins)
 
     def afresh(self, point: Floats, space: Space) -> Ascent:
         """The top in the free coordinates, from clear of every wall and end, with the jumps left sharp."""
@@ -123,23 +224,37 @@ class Surface:
     def _along_the_walls(self, start: Floats, pull: Pull) -> Floats:
         """A hard pull drags a climb into a curved wall, where it crawls. Then the pull is tightened by degrees."""
         barrier = self._softened[0]
-        if (ascent := self._climb(barrier, pull, start, iterations=25)).outcome != "exhausted":
+        enough = _ROUGHLY * _SOFTNESSES[0]
+        if (ascent := self._climb(barrier, pull, start, enough, 80)).outcome != "exhausted":
             return ascent.point
         barrier = replace(barrier, settings={**barrier.settings, SOFTNESS: _STIFF_BARRIER})
         point, width = start, abs(pull.target.value(start) - pull.goal)
         while math.inf > width > pull.width:
-            point = self._climb(barrier, pull._replace(width=width), point, iterations=25).point
+            point = self._climb(barrier, pull._replace(width=width), point, enough, 80).point
             width /= 3
         return point
 
     def _climb(
-        self, function: Function, pull: Pull, start: Floats, known: Spot | None = None, iterations: int = 150
+        self, function: Function, pull: Pull, start: Floats, enough: float, passes: int, known: Spot | None = None
     ) -> Ascent:
-        def total(point: Floats, order: int) -> Sums:
-            sums = known.sums if known is not None and point is start and order == 2 else function(point, order)
-            return sums.plus(pull(point, order))
+        """`passes` is about how often the function may be evaluated."""
+        tether = self.tether(pull.target)
 
-        return maximise(total, start, self.space, iterations)
+        def total(point: Floats, order: int) -> Sums:
+            nonlocal passes
+            passes -= 1
+            sums = known.sums if known is not None and point is start and order == 2 else function(point, order)
+            sums = sums.plus(pull(point, order))
+            return sums.plus(tether(point, order)) if tether.is_taut(point) else sums
+
+        return maximise(total, start, self._projecting, enough=enough, go_on=lambda: passes > 0)
+
+    @cached_property
+    def _projecting(self) -> Space:
+        layout = self.objective.layout
+        linear = layout.coordinates_under(separation(layout.unknowns).linear)
+        geometric = self.bending if self.bending.any() else None
+        return replace(self.space, linear=linear if linear.any() else None, geometric=geometric)
 
     @cached_property
     def _softened(self) -> list[Objective]:

@@ -28,6 +28,8 @@ class Space:
     unitless: Mask  # on a log or logit scale, where a step of 1 is large whatever the data's units
     size: float  # the number of observations, to which the value and its rounding are proportional
     capped: bool = False  # the value is the log of a probability, so it cannot escape upward
+    linear: Mask | None = None  # a curve's linear coordinates, which are solved for again after each step
+    geometric: Mask | None = None  # coordinates that may step by factors, as a valley that is a power law needs
 
 
 @dataclass(frozen=True)
@@ -86,14 +88,20 @@ def is_usable(sums: Sums, free: Mask) -> bool:
 
 
 def maximise(
-    function: Function, start: Floats, space: Space, iterations: int = 300, patience: int = 3, enough: float = 0
+    function: Function,
+    start: Floats,
+    space: Space,
+    iterations: int = 300,
+    patience: int = 3,
+    enough: float = 0,
+    go_on: Callable[[], bool] = lambda: True,
 ) -> Ascent:
     """`patience` is how many steps without a gain worth having it takes to call the value level.
 
-    For a rough answer, a step whose Newton decrement is below `enough` is the last.
+    For a rough answer, a step whose Newton decrement is below `enough` is the last. `go_on` is asked before each step.
     """
     with np.errstate(all="ignore"), quiet_blas(0, len(start)):
-        return _Run(function, start, space).run(iterations, patience, enough)
+        return _Run(function, start, space).run(iterations, patience, enough, go_on)
 
 
 class _Run:
@@ -104,6 +112,7 @@ class _Run:
         self.noise = 0.0  # measured, where cancellation makes the value rougher than its size suggests
         self.reach = 3.0  # the longest step allowed on a unitless scale
         self.stiffest = np.zeros(len(start))
+        self.by_factors = False  # how the geometric coordinates last stepped
 
     @property
     def rounding(self) -> float:
@@ -112,7 +121,7 @@ class _Run:
     def end(self, outcome: Outcome) -> Ascent:
         return Ascent(outcome, self.point, self.here.value, self.here.hessian, self.step, self.moving, self.rounding)
 
-    def run(self, iterations: int, patience: int, enough: float) -> Ascent:
+    def run(self, iterations: int, patience: int, enough: float, go_on: Callable[[], bool]) -> Ascent:
         free, size = self.space.free, self.space.size
         if not is_usable(self.here, free):
             return self.end("infeasible")
@@ -129,6 +138,9 @@ class _Run:
             if curvature.definite and (near or (decrement <= 1e-13 * size and not self.moving.any())):
                 self.point = self.point + self.step
                 return self.end("converged")
+
+            if not go_on():
+                break
 
             # A tiny gain that grows is the way back from a plateau, and must go on.
             slight = decrement <= max(1e-10 * min(1, size) + 1e-13 * size, self.noise)
@@ -161,21 +173,50 @@ class _Run:
         longest = self.extent(self.step)
         length = self.reach / longest if longest > self.reach else 1.0
         for attempt in range(60):
-            point = self.point + length * self.step
+            point = self.ahead(length * self.step)
             if (point == self.point).all():
                 break
-            trial = self.function(point, 0 if attempt else 2)
+            if self.space.linear is None:
+                trial = self.function(point, 0 if attempt else 2)
+            else:
+                point, trial = self.projected(point, self.space.linear & self.space.free)
             gain = trial.value - self.here.value
             if attempt == 0 and definite and decrement < 0.01 and not gain >= -self.rounding:
                 self.measure_noise()
             if gain >= 1e-4 * length * decrement - self.rounding * (attempt == 0) and self.move(point, trial):
                 self.reach = max(3.0, length * longest * (1 if attempt else 2))
                 return True
+            if attempt < 4 and self.space.geometric is not None:
+                self.by_factors = not self.by_factors
+                if attempt % 2 == 0:
+                    continue
             shortfall = length * decrement - gain
             length *= min(0.5, max(0.1, 0.5 * length * decrement / shortfall)) if 0 < shortfall < np.inf else 0.3
         if decrement < 0.01:
             self.measure_noise()
         return False
+
+    def ahead(self, step: Floats) -> Floats:
+        if not self.by_factors:
+            return self.point + step
+        shares = step / self.point
+        return np.where(self.space.geometric & (np.abs(shares) < 2), self.point * np.exp(shares), self.point + step)
+
+    def projected(self, point: Floats, linear: Mask) -> tuple[Floats, Sums]:
+        """A straight step leaves a curved valley, and this leads back to it (Golub and Pereyra's projection)."""
+        sums = self.function(point, 2)
+        for _ in range(4):
+            if not (linear.any() and is_usable(sums, linear)):
+                break
+            step = Curvature(restricted(sums.hessian, linear)).step(sums.gradient[linear])
+            if sums.gradient[linear] @ step < self.rounding + 1e-3 * min(abs(sums.value - self.here.value), 1):
+                break
+            closer = point.copy()
+            closer[linear] += step
+            if not (there := self.function(closer, 2)).value > sums.value:
+                break
+            point, sums = closer, there
+        return point, sums
 
     def move(self, point: Floats, sums: Sums) -> bool:
         sums = sums if sums.hessian.size else self.function(point, 2)
