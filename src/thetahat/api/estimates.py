@@ -47,9 +47,14 @@ class Estimates(Quiet):
     def model(self) -> Model:
         return self.solution.layout.unknowns.model
 
+    @cached_property
+    def _index(self) -> pd.Index[str]:
+        return pd.Index(self.solution.layout.names, dtype=object, name="parameter")
+
     @property
     def _names(self) -> pd.Index[str]:
-        return pd.Index(self.solution.layout.names, dtype=object, name="parameter")
+        """A new object each time, since the user can rename an index."""
+        return self._index.copy()
 
     @cached_property
     def _params(self) -> pd.Series[float]:
