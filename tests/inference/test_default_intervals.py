@@ -172,7 +172,7 @@ def test_a_summary_leaves_slow_profiles_to_confint():
             chances = special.expit([frame.estimate[level], end])
             best, held = stats.binom.logpmf(totals[level], totals[level] + totals[0], chances)
             assert np.sqrt(2 * (best - held)) == pytest.approx(1.96, abs=0.05)
-    assert "confint() follows them" in " ".join(fit.summary().split())
+    assert "confint() finds them" in " ".join(fit.summary().split())
 
 
 def test_a_fit_without_rows_is_exact_or_wald(table, tmp_path):

@@ -101,7 +101,7 @@ class _Conditions:
 
     def of(self, part: Objective) -> tuple[Any, Mask, Any]:
         if part.layout.unknowns.probabilities:
-            conditions, open_, rows = _level_conditions(part, self.point, self.indices)
+            conditions, open_, rows = _level_conditions(part, self.point)
         else:
             conditions, open_, rows = _row_conditions(part, self.point, self.indices, self.units)
         return conditions[:, self.columns], open_, rows
@@ -156,7 +156,7 @@ def _row_conditions(objective: Objective, point: Floats, indices: list[int], uni
     )
 
 
-def _level_conditions(objective: Objective, point: Floats, indices: list[int]) -> tuple[Any, Mask, Any]:
+def _level_conditions(objective: Objective, point: Floats) -> tuple[Any, Mask, Any]:
     """A row gains as its own level's score rises against each other level's."""
     import scipy.sparse
 
@@ -164,9 +164,14 @@ def _level_conditions(objective: Objective, point: Floats, indices: list[int]) -
     probabilities = np.array(objective.rowwise(objective.layout.unknowns.probabilities, point))
     others, rows = np.nonzero(np.arange(len(probabilities))[:, None] != own)
     design = scipy.sparse.csr_array(next(iter(objective.rows.matrices.values())).array)[rows]
-    signs = [(own[rows] == level).astype(float) - (others == level) for level in range(1, len(indices) + 1)]
-    conditions = scipy.sparse.hstack([scipy.sparse.diags_array(sign) @ design for sign in signs], format="csr")
-    return conditions, probabilities[others, rows] < PULLING, rows
+    width, shape = design.shape[1], (len(rows), len(probabilities) * design.shape[1])
+
+    def under(levels: Any) -> Any:
+        """Each row of the design, moved to its level's columns."""
+        columns = design.indices + width * np.repeat(levels.astype(np.intp), np.diff(design.indptr))
+        return scipy.sparse.csr_array((design.data, columns, design.indptr), shape)
+
+    return (under(own[rows]) - under(others))[:, width:], probabilities[others, rows] < PULLING, rows
 
 
 def _null_space(each: Callable[..., Iterable[Floats]]) -> Floats:

@@ -24,13 +24,14 @@ class Cholesky:
             self.scale[diagonal == 0] = 1
         self.block = block = _diagonal_block(matrix, (diagonal > 0) | self.empty)
         self._rest = rest = np.r_[: block.start, block.stop : len(matrix)] if block.stop else slice(None)
-        rows = sign * matrix[rest] / self.scale / self.scale[rest, None]
+        rows = np.divide(matrix[rest], sign * self.scale, order="F")  # as LAPACK wants it, to work in place
+        rows /= self.scale[rest, None]
         self._coupling, remainder = rows[:, block], rows[:, rest]
         if block.stop:
-            remainder = remainder - self._coupling @ self._coupling.T
+            remainder -= self._coupling @ self._coupling.T
         if self.empty.any():
-            remainder = remainder + np.diag(self.empty[rest])
-        factor, failed = lapack.dpotrf(remainder, lower=True) if len(remainder) else (remainder, 0)
+            remainder[np.diag_indices_from(remainder)] += self.empty[rest]
+        factor, failed = lapack.dpotrf(remainder, lower=True, overwrite_a=True) if len(remainder) else (remainder, 0)
         self._factor: Floats = factor
         self.pivot = 0.0 if failed else float(self._factor.diagonal().min(initial=1.0)) ** 2  # the smallest
 
@@ -44,7 +45,8 @@ class Cholesky:
     def root_of_inverse(self) -> Floats:
         """A, where A Aᵀ is the inverse."""
         inverse = (lapack.dtrtri(self._factor, lower=True)[0] if len(self._factor) else self._factor).T
-        root: Floats = inverse / self.scale[self._rest, None]
+        root: Floats = inverse.copy() if self.block.stop else inverse
+        root /= self.scale[self._rest, None]
         if not self.block.stop:
             return root
         whole, levels = np.zeros((len(self.scale),) * 2), np.r_[self.block]

@@ -123,6 +123,13 @@ class Matrix:
 
 def cross(left: Any, weights: Floats | None, right: Any) -> Floats:
     """leftᵀ diag(weights) right, for dense or sparse arrays."""
+    if left is right and isinstance(left, np.ndarray) and weights is not None and left.shape[1] > 256:
+        for sign in (1, -1):
+            if (sign * weights >= 0).all():  # a matrix times its own transpose takes half the time
+                scaled = left.T * np.sqrt(sign * weights)
+                square: Floats = scaled @ scaled.T
+                square *= sign
+                return square
     product = (left.T if weights is None else left.T * weights) @ right
     result: Floats = product if isinstance(product, np.ndarray) else product.toarray()
     return result

@@ -18,6 +18,9 @@ from thetahat.language.model import Source
 from thetahat.language.spelling import listing, suggestion
 from thetahat.symbolic.convert import to_graph
 
+MAX_COLUMNS = 1_000  # of one spline
+MAX_DEGREE = 100  # of a polynomial, whose recurrence overflows further on
+
 States = dict[str, dict[str, Any]]  # what each transform has learnt, by its atom's name
 
 
@@ -101,8 +104,11 @@ def transformed(atom: Atom, table: Table, states: States, *, learning: bool) -> 
 def transform(atom: Atom, values: Numbers, states: States, *, learning: bool) -> dict[str, Numbers]:
     from formulaic.transforms import TRANSFORMS
 
-    if max(size for size in (0, *map(atom.options.get, ("df", "degree"))) if isinstance(size, int | float)) > 1000:
-        raise ModelError(f"{atom.name} asks for over 1,000 columns, which is the limit.")
+    width = max(size for size in (0, *map(atom.options.get, ("df", "degree"))) if isinstance(size, int | float))
+    if atom.function == "poly" and width > MAX_DEGREE:
+        raise ModelError(f"{atom.name} has a degree over the limit of {MAX_DEGREE}. Lower it, or use a spline: bs().")
+    if width > MAX_COLUMNS:
+        raise ModelError(f"{atom.name} asks for over {MAX_COLUMNS:,} columns, which is the limit. Ask for fewer.")
     state = states.setdefault(atom.name, {})
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -118,7 +124,10 @@ def transform(atom: Atom, values: Numbers, states: States, *, learning: bool) ->
     else:
         columns = {atom.name: np.asarray(result)}
     if not columns or not all(map(all_finite, columns.values())):
-        raise DataError(f"{atom.name} cannot be computed: {atom.argument.text} has too few distinct values.")
+        text = atom.argument.text
+        if atom.function == "poly" and len(np.unique(values)) > width:
+            raise DataError(f"The powers in {atom.name} leave the range of a double. Put scale({text}) for {text}.")
+        raise DataError(f"{atom.name} cannot be computed: {text} has too few distinct values.")
     return columns
 
 

@@ -9,7 +9,7 @@ from scipy.special import ndtr, ndtri
 from thetahat.arrays import Floats
 from thetahat.certify import Solution
 from thetahat.design import INTERCEPT
-from thetahat.errors import ConvergenceError, NoMaximumError
+from thetahat.errors import ConvergenceError, DataError, NoMaximumError
 from thetahat.families.links import IDENTITY
 from thetahat.inference.estimands import Target
 from thetahat.inference.resampling import Resampler, refit
@@ -19,6 +19,18 @@ from thetahat.solve.firth import firth as solve_firth
 from thetahat.solve.positions import with_values
 
 MOST_LOST = 0.02  # of the replicates, for having no maximum
+MOST_DRAWS = 200_000_000  # that frequency weights may add, over all the replicates
+
+
+def _check_draws(objective: Objective, replicates: int) -> None:
+    """A row of weight w is drawn w times, so a small table can stand for hours of work."""
+    rows = objective.rows
+    added = 0 if objective.likelihood.observation.interval else rows.total_weight - rows.size
+    if added * replicates > MOST_DRAWS:
+        raise DataError(
+            f"The weights add {added:,.0f} observations to each of {replicates:,} replicates, over the limit of "
+            f"{MOST_DRAWS:,} in all. Use fewer replicates, or the default intervals, which are accurate with so many."
+        )
 
 
 def _unwrapped(objective: Objective, point: Floats, around: Floats) -> Floats:
@@ -38,6 +50,7 @@ def _unwrapped(objective: Objective, point: Floats, around: Floats) -> Floats:
 
 class Bootstrap:
     def __init__(self, solution: Solution, objective: Objective, firth: bool, replicates: int, seed: int) -> None:
+        _check_draws(objective, replicates)
         self.solution, self.layouts, self.points = solution, [], []
         resampler, rng, scores = Resampler(objective, solution.point), np.random.default_rng(seed), []
         with task("Bootstrap", replicates) as advance, np.errstate(all="ignore"):

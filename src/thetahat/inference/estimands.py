@@ -172,7 +172,7 @@ def estimate_graph(layout: Layout, name: str) -> tuple[Node, dict[Node, Form]]:
     unknowns = layout.unknowns
     if unknowns.probabilities and not layout.linear:
         return unknowns.probabilities[layout.names.index(name)], plain_forms(layout)
-    k = layout.coordinates.index(name)
+    k = layout.positions[name]
     if k in layout.plain:
         return unknowns.values[name], plain_forms(layout)
     block, predictor = next(pair for pair in layout.linear if pair[0].start <= k < pair[0].stop)

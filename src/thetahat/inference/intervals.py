@@ -24,7 +24,7 @@ from thetahat.inference.surface import Spot, Surface
 from thetahat.inference.wald import Quadratic
 from thetahat.objective import Objective, Rows
 from thetahat.objective.prepare import objective_over
-from thetahat.objective.summing import has_many_levels
+from thetahat.objective.summing import WIDE, has_many_levels
 from thetahat.solve.newton import Curvature, Function, maximise, restricted
 from thetahat.solve.peak import space_of
 from thetahat.symbolic.unknowns import RESPONSE, unknowns_of
@@ -156,9 +156,11 @@ class Intervals:
         return self._profile_seconds * profiles <= PATIENCE
 
     def costly(self) -> list[str]:
-        """The estimates whose default intervals follow a profile."""
+        """The estimates whose default intervals may follow a profile."""
         if self.objective is None or self.pivots is not None or self.has_corners or self._collapses:
             return []
+        if np.count_nonzero(self.solution.hessian) > WIDE**2:  # the check of Wald's would take longer than the fit
+            return self.solution.layout.names
         return [name for name, close in zip(self.solution.layout.names, self._agreeing, strict=True) if not close]
 
     @property
@@ -217,17 +219,19 @@ class Intervals:
     def _quadratic(self) -> Quadratic | None:
         if self.objective is None or self.nobs < LARGE or self.objective.likelihood.kinks:
             return None
+        if self.has_corners or len(self.solution.hessian) < self.solution.layout.size:  # only part of it is kept
+            return None
         return Quadratic(self.solution, self.objective) if self.solution.regular.any() else None
 
     @cached_property
     def _agreeing(self) -> Mask:
         """For each estimate, whether its Wald interval is as good as any."""
-        layout, roots = self.solution.layout, self._estimate_roots
+        layout = self.solution.layout
         if self._quadratic is None:
             return np.zeros(len(layout.names), dtype=bool)
         coefficients = {name for block, _ in layout.linear for name in layout.coordinates[block]}
         bends = [0.0 if name in coefficients else self._bend(parameter(layout, name)) for name in layout.names]
-        return self._quadratic.discrepancies(roots, np.array(bends)) <= self._agreement
+        return self._quadratic.discrepancies(self._estimate_roots, np.array(bends)) <= self._agreement
 
     def _bend(self, target: Target) -> float:
         root, error = self._root(target), self.error(target)

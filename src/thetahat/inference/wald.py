@@ -1,12 +1,16 @@
 """How far a Wald interval's ends are from those of r*, judged for each estimate from a few passes over the rows."""
 
+from typing import Any
+
 import numpy as np
+from scipy.sparse import csr_array
 
 from thetahat.arrays import Floats
 from thetahat.certify import Solution
-from thetahat.objective import Objective
+from thetahat.objective import Objective, Sums
 
 _PROBES = 6
+_AT_ONCE = 256  # estimates, which bounds the temporaries
 
 
 class Quadratic:
@@ -20,10 +24,11 @@ class Quadratic:
         root = solution.root
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, root.shape[1]))
         signs[1::2] = signs[::2] * np.resize([1, -1], root.shape[1])  # neighbours cannot cancel in both of a pair
-        self._root, self._moves = root, signs @ root.T
+        self._root, self._moves, self._changes = _compact(root), signs @ root.T, []
+        # Rows that are not in memory are read once for all the probes. Otherwise one Hessian is held at a time.
         with np.errstate(all="ignore"):
-            changes = (sums.hessian - solution.hessian for sums in objective.at_several(solution.point + self._moves))
-            self._changes = [np.where(solution.regular & solution.regular[:, None], c, 0) for c in changes]
+            for moves in np.split(self._moves, _PROBES if objective.in_memory else 1):
+                self._changes += [_change(solution, sums) for sums in objective.at_several(solution.point + moves)]
 
     def discrepancies(self, roots: Floats, bends: Floats | float) -> Floats:
         """In standard errors, at the 95% level; NaN or large where the likelihood is far from quadratic.
@@ -32,8 +37,24 @@ class Quadratic:
         second derivatives along their directions, over their standard errors.
         """
         with np.errstate(all="ignore"):
-            directions = self._root @ (roots / np.hypot.reduce(roots, axis=1, initial=0, keepdims=True)).T
-            skews = [((change @ directions) * directions).sum(axis=0) for change in self._changes]
-            biases = [(change @ move) @ directions for change, move in zip(self._changes, self._moves, strict=True)]
-            skew, bias = np.sqrt(np.mean(np.square(skews), axis=0)), np.abs(np.mean(biases, axis=0))
-            return np.asarray(0.64 * skew + 0.5 * bias + 1.92 * np.abs(bends))  # z²/6, 1/2 and z²/2
+            parts = [self._of_slopes(roots[first : first + _AT_ONCE]) for first in range(0, len(roots), _AT_ONCE)]
+            return np.asarray(np.concatenate(parts) + 1.92 * np.abs(bends))  # z²/2
+
+    def _of_slopes(self, roots: Floats) -> Floats:
+        directions = self._root @ (roots / np.hypot.reduce(roots, axis=1, initial=0, keepdims=True)).T
+        skews = [((change @ directions) * directions).sum(axis=0) for change in self._changes]
+        biases = [(change @ move) @ directions for change, move in zip(self._changes, self._moves, strict=True)]
+        skew, bias = np.sqrt(np.mean(np.square(skews), axis=0)), np.abs(np.mean(biases, axis=0))
+        return np.asarray(0.64 * skew + 0.5 * bias)  # z²/6 and 1/2
+
+
+def _change(solution: Solution, sums: Sums) -> Any:
+    change = sums.hessian
+    change -= solution.hessian
+    change[~solution.regular] = change[:, ~solution.regular] = 0
+    return _compact(change)
+
+
+def _compact(matrix: Floats) -> Any:
+    """A sparse array if it is mostly zeros, as it is with a factor of many levels."""
+    return csr_array(matrix) if 30 * np.count_nonzero(matrix) < matrix.size else matrix

@@ -23,11 +23,10 @@ class ArraySums:
         self._pieces = [_Piece(expansion, layout, part, constants) for part in parts]
 
     def __call__(self, point: Floats, order: int) -> Sums:
+        _, gradient, hessian = Sums.zero(len(point), order)
         with np.errstate(all="ignore"):
-            total = self._pieces[0].sums(point, order)
-            for piece in self._pieces[1:]:
-                total = total.plus(piece.sums(point, order))
-        return total
+            value = sum(piece.add(point, order, gradient, hessian) for piece in self._pieces)
+        return Sums(value, gradient, hessian)
 
 
 class _Piece:
@@ -37,7 +36,8 @@ class _Piece:
         self.functions: dict[int, Staged] = {}
         self.matrices = [rows.matrices.get(predictor.parameter.name) for predictor in layout.predictors]
 
-    def sums(self, point: Floats, order: int) -> Sums:
+    def add(self, point: Floats, order: int, gradient: Floats, hessian: Floats) -> float:
+        """Returns the value. The derivatives are added in place, since a Hessian may take much of the memory."""
         if order not in self.functions:
             function = array_function(self.expansion.outputs(order), frozenset(self.fixed))
             self.functions[order] = function.given(self.fixed)
@@ -53,9 +53,8 @@ class _Piece:
         if self.rows.weights is not None:
             terms *= self.rows.weights
         totals = terms.sum(axis=1).tolist()
-        _, gradient, hessian = Sums.zero(len(point), order)
         for k, (block, matrix) in enumerate(zip(blocks, matrices, strict=True) if order else (), 1):
-            gradient[block] = totals[k] if matrix is None else terms[k] @ matrix.array
+            gradient[block] += totals[k] if matrix is None else terms[k] @ matrix.array
         for place, (j, k) in enumerate(self.expansion.pairs if order > 1 else (), 1 + len(blocks)):
             left, right, curvature = matrices[j], matrices[k], terms[place]
             if left is not None and right is not None:
@@ -65,8 +64,10 @@ class _Piece:
             elif right is not None:
                 entry = (curvature @ right.array)[None]
             else:
-                hessian[blocks[j].start, blocks[k].start] = hessian[blocks[k].start, blocks[j].start] = totals[place]
+                row, column = blocks[j].start, blocks[k].start
+                hessian[row, column] = hessian[column, row] = hessian[row, column] + totals[place]
                 continue
-            hessian[blocks[j], blocks[k]] = entry
-            hessian[blocks[k], blocks[j]] = entry.T
-        return Sums(totals[0], gradient, hessian)
+            hessian[blocks[k], blocks[j]] += entry.T
+            if j != k:
+                hessian[blocks[j], blocks[k]] += entry
+        return float(totals[0])

@@ -15,6 +15,8 @@ from thetahat.graph import Node
 from thetahat.kernels.arrays import array_function
 from thetahat.symbolic.unknowns import Predictor, Unknowns, edge_variable
 
+_COLUMNS = 512  # of a covariance's root that are mapped at once, since the whole may take much of the memory
+
 
 @dataclass(frozen=True, eq=False)
 class Layout:
@@ -54,6 +56,11 @@ class Layout:
     def coordinates(self) -> list[str]:
         """The name of the parameter or coefficient behind each coordinate."""
         return [name for names in self._names_by_predictor for name in names]
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        """Of each name in `coordinates`."""
+        return {name: k for k, name in enumerate(self.coordinates)}
 
     @cached_property
     def blocks(self) -> list[slice]:
@@ -151,5 +158,7 @@ class Layout:
         moves = np.empty(directions.shape)
         moves[list(self.plain)] = plain
         for block, predictor in self.linear:
-            moves[block] = self.bases[predictor.parameter.name].natural(directions[block])
+            for first in range(0, directions.shape[1], _COLUMNS):
+                part = block, slice(first, first + _COLUMNS)
+                moves[part] = self.bases[predictor.parameter.name].natural(directions[part])
         return moves if self.free.all() else moves[self.free]

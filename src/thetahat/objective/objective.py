@@ -73,14 +73,14 @@ class Objective:
 
     def __call__(self, point: Floats, order: int = 2) -> Sums:
         sums = self.without_prior(point, order)
-        return sums if self.prior is None else sums.plus(self.prior(point, order))
+        return sums if self.prior is None else self.prior.added_to(sums, point, order)
 
     def at_several(self, points: Floats, order: int = 2) -> list[Sums]:
         """The sums at each row of `points`, for which rows that are not in memory are read only once."""
         parts = self.each(_sums_at_several, points, order)
         totals = reduce(lambda these, those: list(map(Sums.plus, these, those)), parts)
         prior = self.prior
-        return totals if prior is None else [s.plus(prior(p, order)) for s, p in zip(totals, points, strict=True)]
+        return totals if prior is None else [prior.added_to(s, p, order) for s, p in zip(totals, points, strict=True)]
 
     def take(self, index: Index) -> Objective:
         return replace(self, rows=self.rows.take(index))

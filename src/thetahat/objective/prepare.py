@@ -24,6 +24,7 @@ from thetahat.objective.prior import covered_columns
 from thetahat.objective.response import has_levels, observed_columns, response_column, response_labels
 from thetahat.objective.rows import Rows
 from thetahat.objective.scheme import Resolved
+from thetahat.objective.size import Size
 from thetahat.objective.support import Givens, check_arguments, check_support
 from thetahat.symbolic.likelihood import FROM, LEFT, RIGHT, TO, UPPER, Observation, row_likelihood
 from thetahat.symbolic.unknowns import Edge, edge_variable, unknowns_of
@@ -98,8 +99,10 @@ def prepare(model: Model, table: Table, scheme: Resolved, fixed: Mapping[str, fl
     edges = check_support(model, table, columns, givens)
 
     encodings, bases, matrices = {}, {}, {}
+    size = Size(model, len(labels), len(table))
     for name, formula in model.formulas.items():
         encodings[name], matrix = encode(formula, table, held_columns(model, name, fixed), has_wide_prior(model, name))
+        size.add(name, encodings[name], matrix)
         bases[name] = _basis(model, name, encodings[name], matrix, fixed)
         matrices[name] = bases[name].apply(matrix)
     layout = layout_of(model, labels, edges, encodings, bases, fixed)

@@ -150,6 +150,12 @@ class LogPrior:
                 hessian[rows, columns] = hessian[columns, rows] = self.weight * curvature
         return Sums(float(self.weight * value), gradient, hessian)
 
+    def added_to(self, sums: Sums, point: Floats, order: int) -> Sums:
+        """The sum takes the place of the prior's own Hessian, since each may take much of the memory."""
+        value, gradient, hessian = self(point, order)
+        hessian += sums.hessian
+        return Sums(sums.value + value, sums.gradient + gradient, hessian)
+
     @cached_property
     def _landmarks(self) -> list[_Landmark]:
         return [landmark for term in self.terms for landmark in self._landmarks_of(term)]

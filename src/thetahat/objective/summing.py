@@ -26,7 +26,13 @@ _FEWEST_ROWS = 2_000
 _OPERATIONS_FOR_ANY_COMPILE = 5_000_000
 _OPERATIONS_FOR_EACH_STATEMENT = 50_000
 _LONG = 1400  # statements. Beyond, a compile takes over five seconds, and has to pay for itself at once
+WIDE = 2_000  # coefficients of numeric columns, beyond which the Hessian is most of the cost of a fit
 _MANY_LEVELS = 20  # of a Categorical. Beyond, a statement for each pair of levels costs more than it saves
+
+
+def numeric_coefficients(layout: Layout, rows: Rows) -> int:
+    """Those whose columns are not a factor's, and so fill their part of the Hessian."""
+    return sum(len(rows.matrices[predictor.parameter.name].dense) for _, predictor in layout.linear)
 
 
 def has_many_levels(layout: Layout) -> bool:
@@ -52,6 +58,9 @@ def should_compile(expansion: Expansion, layout: Layout, rows: Rows, constants: 
         return False
     if forced or size < _FEWEST_ROWS:
         return forced == "compiled" and rows.size > 0
+    width = numeric_coefficients(layout, rows)
+    if width > WIDE and 4 * width**2 > size * sum(len(matrix.dense) for matrix in rows.matrices.values()):
+        return False  # NumPy's copy of the design is then smaller than a compiled pass's copies of the Hessian
     kernel = kernel_for(expansion, layout, rows, constants)
     stored = sum(len(matrix.dense) + 4 * len(matrix.indicators) for matrix in rows.matrices.values())
     operations = size * (kernel.operations + 5 * stored + stored**2 // 16)

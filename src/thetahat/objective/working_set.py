@@ -5,6 +5,7 @@ import numpy as np
 from thetahat.arrays import Floats, Integers
 from thetahat.design.matrix import cross
 from thetahat.objective.objective import Objective
+from thetahat.objective.softmax_sums import SoftmaxSums
 
 MODEST = 150  # coordinates, for which the whole Hessian costs too little to be worth avoiding
 _CELLS = 1 << 22
@@ -13,6 +14,8 @@ _CELLS = 1 << 22
 def likelihood_hessian(objective: Objective, point: Floats, among: Integers) -> Floats:
     """`among` is in rising order."""
     size = objective.layout.size
+    if objective.in_memory and isinstance(objective.without_prior, SoftmaxSums):
+        return objective.without_prior(point, 2, among).hessian
     if size <= MODEST or 2 * len(among) > size or not objective.in_memory or not objective.rows.matrices:
         hessian = objective.without_prior(point, 2).hessian
         return hessian if len(among) == size else hessian[np.ix_(among, among)]

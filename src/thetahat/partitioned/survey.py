@@ -28,6 +28,7 @@ from thetahat.objective.prepare import (
 )
 from thetahat.objective.response import response_labels
 from thetahat.objective.scheme import Resolved
+from thetahat.objective.size import Size
 from thetahat.partitioned import transforms
 from thetahat.partitioned.census import Census, census_of, is_ready, transforms_of
 from thetahat.partitioned.objective import Partitioned
@@ -163,6 +164,7 @@ def _columns(plan: Plan, name: str, source: Source, held: Source) -> tuple[tuple
 def _from_sample(plan: Plan, name: str, index: int, sample: Table) -> tuple[tuple[str, ...], Basis, bool]:
     encoding = plan.encoding(name)
     matrix = encoding.matrix(plan.reading.usable(sample).table)
+    Size(plan.reading.resolved()[0], len(plan.labels), plan.size).add(name, encoding, matrix)
     checked = unrestrained_columns(plan.reading.resolved()[0], name, encoding.names, plan.fixed)
     basis = first_basis(encoding, matrix, checked)
     return encoding.names, basis, is_plainly_independent(basis.apply(matrix), checked)

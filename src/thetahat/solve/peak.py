@@ -10,7 +10,7 @@ from thetahat.arrays import Floats, Mask
 from thetahat.objective import Objective
 from thetahat.solve.newton import Ascent, Space, is_usable, maximise
 from thetahat.solve.proximal import maximise_over_corners
-from thetahat.solve.wide import climb_by_rows, has_collapsed, is_wide
+from thetahat.solve.wide import approach_by_gradients, climb_by_rows, has_collapsed, has_costly_hessian, is_wide
 
 # Positions that stand for an end of a range. The first reaches it exactly; the others are for
 # densities that overflow there, and are within rounding of their limit.
@@ -56,6 +56,8 @@ def climb(objective: Objective, start: Floats, iterations: int = 300, free: Mask
         if not arrived and has_collapsed(objective, start - origin, 11) and max(abs(gradient[space.unitless])) > 0.1:
             hessian = np.zeros((len(start),) * 2)
             return Peak(Ascent("escaped", start, value, hessian, start - origin, space.free, 0.0), space.free)
+    elif has_costly_hessian(objective):
+        start = approach_by_gradients(objective, start, space.free)
     if objective.corners is None:
         return settle(objective, Peak(maximise(objective, start, space, iterations), space.free))
     ascent = maximise_over_corners(objective, start, space, iterations)

@@ -1,13 +1,14 @@
-"""Newton's method for a smooth prior on far more coefficients than there are rows.
+"""Climbing without the whole Hessian, for a smooth prior on many coefficients.
 
-The likelihood's Hessian then has low rank and the prior's is diagonal, so a step is found from a
-system with an unknown for each row's predictors, not one for each coefficient (Woodbury's identity).
+With far more of them than rows, the likelihood's Hessian has low rank and the prior's is diagonal, so Newton's step
+is found from a system with an unknown for each row's predictors (Woodbury's identity).
 """
 
 import numpy as np
 
 from thetahat.arrays import Floats, Mask
 from thetahat.objective import Objective
+from thetahat.objective.summing import WIDE, numeric_coefficients
 from thetahat.objective.working_set import MODEST
 from thetahat.solve.newton import EPS, SETTLED
 
@@ -18,6 +19,32 @@ def is_wide(objective: Objective) -> bool:
         return False
     unknowns = objective.rows.size * len(layout.predictors) + objective.unrestrained.sum()
     return bool(2 * unknowns < layout.size) and not objective.likelihood.kinks
+
+
+def approach_by_gradients(objective: Objective, start: Floats, free: Mask) -> Floats:
+    """Where one Hessian costs as much as hundreds of gradients, L-BFGS leaves Newton's method only the last step.
+
+    A smooth prior keeps it from running off. If a bounded parameter does, the start is given back.
+    """
+    from scipy.optimize import minimize
+
+    layout, point = objective.layout, start.copy()
+
+    def loss(values: Floats) -> tuple[float, Floats]:
+        point[free] = values
+        value, gradient, _ = objective(point, 1)
+        return -value, -gradient[free]
+
+    found = minimize(loss, start[free], jac=True, method="L-BFGS-B", options={"ftol": 0, "gtol": 0, "maxfun": 500})
+    point[free] = found.x
+    strayed = np.abs(point - start)[layout.bounded].max(initial=0) > 3
+    return point if -found.fun > objective(start, 0).value and not strayed else start
+
+
+def has_costly_hessian(objective: Objective) -> bool:
+    if objective.prior is None or objective.corners is not None or not objective.in_memory:
+        return False
+    return numeric_coefficients(objective.layout, objective.rows) > WIDE and not objective.likelihood.kinks
 
 
 def has_collapsed(objective: Objective, travel: Floats, depth: float = 17) -> bool:

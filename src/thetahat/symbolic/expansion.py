@@ -21,7 +21,7 @@ class Expansion:
 
     @cached_property
     def _entries(self) -> dict[tuple[int, int], Node]:
-        entries = {}
+        entries: dict[tuple[int, int], Node] = {}
         for k, by in enumerate(map(Derivative, self.variables)):
             entries |= {(j, k): by(slope) for j, slope in enumerate(self.gradient[k:], k)}
         return {pair: entries[pair] for pair in sorted(entries) if entries[pair] is not ZERO}
