@@ -59,3 +59,13 @@ def test_the_sums_are_those_of_the_graph(formula, weights, monkeypatch):
         wanted = ArraySums(objective.expansion, layout, rows, objective.constants)(point, order)
         for got, expected in zip(softmax_sums.SoftmaxSums(layout, rows)(point, order), wanted, strict=True):
             assert got == pytest.approx(expected, rel=1e-10)
+    among = np.arange(0, layout.size, 2)
+    part = softmax_sums.SoftmaxSums(layout, rows)(point, 2, among).hessian
+    assert part == pytest.approx(wanted.hessian[np.ix_(among, among)], rel=1e-10)
+
+
+def test_a_bootstrap_survives_a_replicate_that_needs_a_fresh_start():
+    data = {"y": list("uvwuvwuuvwwvuvwuvwuvwuvw"), "x": np.arange(24) % 5}
+    fit = thetahat.fit("y ~ Categorical(pi); pi ~ x", data)
+    ends = fit.confint(method="bootstrap", replicates=99)
+    assert ((ends["low"] < fit.params) & (fit.params < ends["high"])).all()

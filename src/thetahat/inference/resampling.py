@@ -68,10 +68,10 @@ class Resampler:
             columns = {RESPONSE: np.clip(values, left, right)} | {f: flags[f] for f in flags if f in rows.columns}
         return replace(rows, columns={**rows.columns, **columns}), sources
 
-    def _values(self, objective: Objective, rng: np.random.Generator) -> Floats:
+    def _values(self, objective: Objective, rng: np.random.Generator) -> Numbers:
         unknowns, rows = objective.layout.unknowns, objective.rows
         if unknowns.probabilities:
-            return draw_positions(np.array(objective.rowwise(unknowns.probabilities, self.point)), rng).astype(float)
+            return draw_positions(np.array(objective.rowwise(unknowns.probabilities, self.point)), rng)
         distribution = RowDistribution(unknowns.law, objective.inputs(self.point), rows.size)
         return distribution.sample(rng, rows.columns.get(FROM, -np.inf), rows.columns.get(TO, np.inf))
 
