@@ -199,8 +199,8 @@ def _invariance(record: Record, case: Case, result: Any, rng: np.random.Generato
     ]
     seed = int(rng.integers(1 << 30))
     if difference := _difference(record, case, result, changes, seed):
-        alone = [change for change in changes if _difference(record, case, result, [change], seed)]
-        yield "not invariant", f"under {', '.join(alone or changes)}: {difference}"
+        alone = (change for change in changes if _difference(record, case, result, [change], seed))
+        yield "not invariant", f"under {next(alone, ', '.join(changes))}: {difference}"
 
 
 def _difference(record: Record, case: Case, result: Any, changes: list[str], seed: int) -> str:

@@ -161,6 +161,8 @@ def _runaway(objective: Objective, peak: Peak, directions: Floats, running: Mask
 def _failure(objective: Objective, peak: Peak, start: Floats) -> ThetahatError:
     layout, ascent, family = objective.layout, peak.ascent, objective.model.family
     travel = (peak.point - start) * peak.free
+    # The start of a perfect fit is itself far out.
+    travel = np.where(layout.bounded & peak.free & (np.abs(peak.point) > 30), peak.point, travel)
     far = layout.unitless & (np.abs(travel) > 12)
     if far.any() or (family.degenerate and ascent.outcome != "infeasible"):
         names = involved(layout, (travel * far)[:, None], far)

@@ -16,7 +16,7 @@ from thetahat.language.spelling import listing
 from thetahat.objective import Objective
 from thetahat.objective.delegation import on_a_sample
 from thetahat.solve.newton import EPS
-from thetahat.solve.peak import Peak
+from thetahat.solve.positions import levelled
 from thetahat.solve.recipe import typical_response
 from thetahat.symbolic.law import Law
 from thetahat.symbolic.quadrature import breakpoints
@@ -55,39 +55,42 @@ def check_normalised(objective: Objective, point: Floats) -> None:
 
 
 @on_a_sample
-def check_normalised_around(objective: Objective, peak: Peak) -> None:
+def check_normalised_around(objective: Objective, point: Floats) -> None:
     """A function that lacks a factor may integrate to 1 at its maximum by chance, or at the end of a range.
 
     A step can also leave the parameters that make a density, so only a fault that a shorter step shares is one.
     """
-    integrator, layout, point = _Integrator(objective), objective.layout, peak.point
-    integrator.check(point)
-    squares = (np.nan_to_num(objective.sample(2000).scores(point)) ** 2).mean(axis=0)
-    unit = np.where(layout.unitless, np.fmin(squares**-0.5, 1), np.where(squares > 0, squares**-0.5, 0))
-    # Steps in unrelated proportions, so that no two faults cancel.
-    move = 0.1 * unit * peak.free * np.cos(1 + np.arange(layout.size))
+    integrator, layout = _Integrator(objective), objective.layout
     # An end of a count's support is a whole number, and has no neighbours.
-    whole = layout.coordinates_under(layout.unknowns.law.support) & objective.model.family.support.discrete
-    move[whole], ends = 0, {k: upper for k, upper in peak.ends.items() if not whole[k]}
-    for sign in (1, -1):
-        near, nearer = point + sign * move, point + sign * move / 10
-        for k, upper in ends.items():
-            bounds = layout.bounds(k)
-            if math.isfinite(bounds.high - bounds.low):
-                near[k], nearer[k] = np.array([3, 5]) * (1 if upper else -1)
-            else:
-                near[k] = nearer[k] = _a_little_inside(objective, point, k)
-        possible = all(np.isfinite(objective(place, 0).value) for place in (near, nearer))
-        if possible and not integrator.holds(near) and not integrator.holds(nearer):
+    held = layout.coordinates_under(layout.unknowns.law.support) & objective.model.family.support.discrete
+    moving = [index for index, block in enumerate(layout.blocks) if (layout.free & ~held)[block].all()]
+    for side in (1, -1) if integrator.holds(point) else ():
+        steps = [_steps(objective, point, index, side * (-1) ** index) for index in moving]
+        near, nearer = point + sum(steps, np.zeros((2, layout.size)))
+        if not integrator.holds(near) and not integrator.holds(nearer):
             integrator.check(near)
 
 
-def _a_little_inside(objective: Objective, point: Floats, k: int) -> float:
-    """The position nearest to its end at which a coordinate changes the likelihood noticeably."""
-    value, positions = objective(point, 0).value, np.sign(point[k]) * np.arange(44.0, -45, -2)
-    placed = (np.where(np.arange(len(point)) == k, position, point) for position in positions)
-    changes = (abs(objective(place, 0).value - value) > 1e-3 * objective.rows.total_weight for place in placed)
-    return next((position for position, changed in zip(positions, changes, strict=True) if changed), point[k])
+def _steps(objective: Objective, point: Floats, index: int, sign: int) -> Floats:
+    """Two moves of a predictor, (2, d), that change a typical row's log-density by about 0.05 and 0.005.
+
+    They are zero if there are none that leave the data possible.
+    """
+    few, layout = objective.sample(50), objective.layout
+    predictor, inputs = layout.predictors[index], few.inputs(point) | {RESPONSE: typical_response(few)}
+    here = float(np.mean(inputs[predictor.variable]))
+    shifts = sign * 2.0 ** np.arange(-60, 60, 0.5)
+    if predictor.unitless and sign * here < -20:  # on the way back from an end
+        shifts = sign * np.arange(-50, 50, 0.25) - here
+    shifted = inputs[predictor.variable] + np.r_[0, shifts][:, None]
+    (rows,) = evaluate([layout.unknowns.law.logdensity(RESPONSE)], inputs | {predictor.variable: shifted})
+    changes, steps = np.abs(rows[1:] - rows[0]).mean(axis=1), np.zeros((2, layout.size))
+    # The two sizes differ among the predictors, so that no two faults cancel.
+    sizes = np.array([[0.05], [0.005]]) / (1 + index % 3 / 3)
+    if (changes > sizes[0]).any():
+        unit = levelled(objective, index, 1) - levelled(objective, index, 0)
+        steps[:, layout.blocks[index]] = np.outer(shifts[(changes > sizes).argmax(axis=1)], unit)
+    return steps if all(np.isfinite(objective(point + step, 0).value) for step in steps) else 0 * steps
 
 
 class _Integrator:

@@ -79,14 +79,15 @@ def certified(
         raise collapse
     if own:
         check_normalised(objective, peak.point if peak.ascent.outcome == "converged" else start)
+        check_normalised_around(objective, peak.point)
     if perfect := point_mass(objective, peak.point, suspected=peak.ascent.outcome != "converged"):
         return perfect
     if peak.ascent.outcome == "escaped" and list(objective.layout.bounded) == [True] and not objective.model.priors:
         return _unbounded_at_an_end(objective, peak, upper=bool(peak.point[0] > start[0]))
     examine = examined if objective.corners is None else examined_at_corners
     peak = examine(objective, peak, start, proved=found.proof is not None)
-    if own:
-        check_normalised_around(objective, peak)
+    if own and found.best.ascent.outcome != "converged":
+        check_normalised(objective, peak.point)
     peak = _in_canonical_form(objective, refreshed(objective, peak), asked)
     certificate = certificate_of(objective, peak, found)
     if collapse is not None:

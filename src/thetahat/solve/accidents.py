@@ -37,19 +37,21 @@ def _curve_accident(objective: Objective, point: Floats) -> str:
     divisors, phases = (objective.rowwise(nodes, point) for nodes in divisors_and_phases(objective.layout.unknowns))
     if any(values.min() < 0 < values.max() for values in divisors):
         return POLE
-    return ALIAS if any(map(_is_aliased, phases)) else ""
+    return ALIAS if any(phase_step(each) > math.pi for each in phases) else ""
 
 
-def _is_aliased(phases: Floats) -> bool:
-    """Whether the rows lie near an even grid whose step is over half a turn, so that a slower wave passes by them all.
-
-    Rows at truly uneven times have no such limit.
-    """
+def phase_step(phases: Floats) -> float:
+    """Between neighbouring rows, typically. Over half a turn, a slower wave passes by them too, or nearly."""
     steps = np.diff(np.unique(phases))
-    if not len(steps):
-        return False
-    step = float(np.median(steps))
-    return step > math.pi and bool(np.cos(math.tau * steps / step).mean() > 1 / 3)
+    return float(np.median(steps)) if len(steps) else 0.0
+
+
+def handicap(accident: str, nobs: float) -> float:
+    """How much higher than any other fit such a one must be, to be believed.
+
+    A pole must halve the residuals. A fast wave must gain more than the best of thousands of them can by chance.
+    """
+    return {POLE: math.log(2) * nobs, ALIAS: 12.0, "": 0.0}[accident]
 
 
 def has_spurious_component(objective: Objective, point: Floats) -> bool:

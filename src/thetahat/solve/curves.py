@@ -13,7 +13,7 @@ from thetahat.design.selection import spread_rows
 from thetahat.graph import Node
 from thetahat.kernels.arrays import evaluate
 from thetahat.objective import Objective
-from thetahat.solve.accidents import curve_accident
+from thetahat.solve.accidents import curve_accident, handicap
 from thetahat.solve.cloud import Cloud
 from thetahat.solve.newton import EPS
 from thetahat.solve.positions import levelled
@@ -135,11 +135,12 @@ class Curve:
             return self._ranked([fit for fit in fits if fit[1] < _HOPELESS])[:LINEAGES] or [point]
 
     def _ranked(self, fits: list[tuple[Floats, float]]) -> list[Floats]:
-        """A pole between two rows can fit them by accident, so such a curve has to be much the best."""
-        accidents = [curve_accident(self.objective, point) for point, _ in fits]
+        """A curve that can fit by accident has to be much the best."""
+        size, accidents = len(self.target), [curve_accident(self.objective, point) for point, _ in fits]
         best = min((fit[1] for fit, accident in zip(fits, accidents, strict=True) if not accident), default=np.inf)
-        fits = [fit for fit, accident in zip(fits, accidents, strict=True) if not accident or fit[1] < best / 4]
-        # So can a wave so fast that the rounding of the covariate decides its phase.
+        bars = (best * np.exp(-2 * handicap(accident, size) / size) if accident else np.inf for accident in accidents)
+        fits = [fit for fit, bar in zip(fits, bars, strict=True) if fit[1] < bar]
+        # Nor is a wave believed that is so fast that the rounding of the covariate decides its phase.
         steady = [fit for fit in fits if EPS * self._sensitivity(fit[0]) < 1e-9 * np.sqrt(fit[1])]
         fits = steady if any(fit[1] < 1.01 * min(squares for _, squares in fits) for fit in steady) else fits
         lowest = min((squares for _, squares in fits), default=0.0)

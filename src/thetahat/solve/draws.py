@@ -12,7 +12,7 @@ from thetahat.objective import Objective
 from thetahat.solve.cloud import Cloud
 from thetahat.solve.positions import levelled
 from thetahat.solve.prior_starts import inside
-from thetahat.solve.recipe import Recipe, typical_response
+from thetahat.solve.recipe import Recipe, centres, typical_response
 from thetahat.solve.starts import from_partition, random_partition
 
 _FAINT = 1e-3  # the weight that keeps the rows outside a chosen few from counting for nothing
@@ -57,9 +57,9 @@ class Draws:
         rng, size = self.rng, self.objective.rows.size
         matrices = [matrix for matrix in self.objective.rows.matrices.values() if matrix.width > 1]
         if rng.random() < 0.5 and (matrices or self.covariates):
-            return rng.permutation(size) < self.layout.free.sum() + rng.geometric(0.4) - 1
+            return np.asarray(rng.permutation(size) < self.layout.free.sum() + rng.geometric(0.4) - 1)
         columns = [self.response, *self.covariates]
-        columns += [matrix.times(np.eye(1, matrix.width, rng.integers(1, matrix.width))[0]) for matrix in matrices]
+        columns += [matrix.times(np.eye(1, matrix.width, int(rng.integers(1, matrix.width)))[0]) for matrix in matrices]
         column = columns[rng.integers(len(columns))]
         distances = np.abs(column - rng.choice(column))
         count = min(size, int(np.exp(rng.uniform(np.log(2), np.log(max(0.7 * size, 2))))))
@@ -70,7 +70,11 @@ class Draws:
         """The family's guess from a few rows, which may all be of one crowd (Rousseeuw's elemental sets)."""
         weights = self.weights * np.where(self._few_rows(), 1, _FAINT**2)
         recipe = Recipe(self.objective, self.layout.unknowns.law, weights, self.rng)
-        return Draw(next(recipe.starts(self.guess, thorough=False)))
+        point, law = next(recipe.starts(self.guess, thorough=False)), self.layout.unknowns.law
+        located = self.layout.coordinates_under(law.arguments[symbol] for symbol in centres(law.family))
+        return (
+            Draw(np.where(located, point, base), located) if located.any() and self.rng.random() < 0.7 else Draw(point)
+        )
 
     def _reweighted(self, base: Floats) -> Draw:
         """Toward the maximum of a few rows' likelihood."""

@@ -1,4 +1,7 @@
-"""Starts for a parameter that places a kink or a jump, such as a change point: the best stretches between the rows."""
+"""Starts for a parameter in which the likelihood has a peak every few rows: a change point, a kink or a frequency.
+
+No slope leads from one such peak to the next, so the parameter is held at one value after another.
+"""
 
 from collections.abc import Iterator
 
@@ -9,6 +12,7 @@ from thetahat.graph import Node
 from thetahat.kernels.arrays import evaluate
 from thetahat.objective import Objective
 from thetahat.objective.many_points import ManyPoints
+from thetahat.solve.accidents import divisors_and_phases, phase_step
 from thetahat.solve.ascent import ascend_on_stair
 from thetahat.solve.edges import rounded_off
 from thetahat.solve.effort import BUDGET, nominal_seconds
@@ -16,18 +20,16 @@ from thetahat.solve.positions import levelled
 from thetahat.solve.rough import climb_together
 from thetahat.solve.summits import Tally
 from thetahat.symbolic.calculus import derivative
+from thetahat.symbolic.unknowns import Predictor
 
 _KEPT = 3  # stretches for each parameter
 _CONTENDING = 2.5  # how far below the best a stretch is still climbed
 
 
 def rescanned(tally: Tally) -> int:
-    """No slope leads past a kink to the peak beyond it, so the stretches between kinks are tried, around the best fit.
-
-    Returns the number of climbs that it added to the tally.
-    """
+    """Scans around the best fit until that stays the best. Returns the number of climbs that it added."""
     objective, climbs = tally.objective, 0
-    for _ in range(4 if objective.likelihood.kinks else 0):
+    for _ in range(4 if objective.likelihood.kinks or divisors_and_phases(objective.layout.unknowns)[1] else 0):
         best = tally.best
         rank, height = tally.standing(best)
         base = best.peak.point if best.peak.ascent.outcome == "converged" and not best.peak.ends else best.start
@@ -49,9 +51,13 @@ def _scanned(objective: Objective, point: Floats, most: int) -> Iterator[Floats]
             for kink in objective.likelihood.kinks
             if kink.inputs.isdisjoint(others) and predictor.variable in kink.inputs
         ]
-        if not kinks or not layout.free[block].all():
+        waves = [phase for phase in divisors_and_phases(layout.unknowns)[1] if predictor.variable in phase.inputs]
+        if not (kinks or waves) or not layout.free[block].all():
             continue
-        shifts = _between(_shifts(objective, point, kinks, predictor.variable, predictor.unitless), most)
+        if kinks:
+            shifts = _between(_shifts(objective, point, kinks, predictor.variable, predictor.unitless), most)
+        else:
+            shifts = _frequencies(objective, point, waves[0], predictor, 2 * most)
         unit, free = np.zeros(layout.size), layout.free.copy()
         unit[block], free[block] = levelled(objective, index, 1) - levelled(objective, index, 0), False
         if not len(shifts):
@@ -82,6 +88,25 @@ def _shifts(objective: Objective, point: Floats, kinks: list[Node], variable: No
     return np.unique(np.concatenate(found))
 
 
+def _frequencies(objective: Objective, point: Floats, phase: Node, predictor: Predictor, most: int) -> Floats:
+    """Shifts of the predictor that add a quarter turn across the rows each, up to the sampling limit.
+
+    There are none for one that moves all the rows' phases alike, or if over `most` would be needed.
+    """
+    inputs, (phases,) = objective.inputs(point), objective.rowwise([phase], point)
+    ends = {v: x[[phases.argmin(), phases.argmax()]] if np.ndim(x) else x for v, x in inputs.items()}
+    here = float(np.mean(ends[predictor.variable]))
+    ladder = np.linspace(-30, 30, 6001)
+    shifts = (ladder if predictor.unitless else np.exp(ladder)) - here
+    (table,) = evaluate([phase], ends | {predictor.variable: ends[predictor.variable] + shifts[:, None]})
+    spans, step = np.nan_to_num(np.ptp(table, axis=1)), phase_step(phases)
+    if not step or np.ptp(spans) < 1:
+        return np.zeros(0)
+    count, order = 2 * np.ptp(phases) / step, np.argsort(spans)
+    wanted = np.arange(1, count if count <= most else 0) * np.pi / 2
+    return np.unique(np.interp(wanted, spans[order], shifts[order]))
+
+
 def _between(shifts: Floats, most: int) -> Floats:
     middles = (shifts[:-1] + shifts[1:]) / 2
     if len(middles) <= most:
@@ -89,4 +114,4 @@ def _between(shifts: Floats, most: int) -> Floats:
     # The strides widen away from the point, so that each scan around a new best looks more closely there.
     here, reach = np.searchsorted(middles, 0), np.geomspace(1, len(middles), most // 4).astype(int)
     chosen = np.r_[np.linspace(0, len(middles) - 1, most // 2).astype(int), here + reach - 1, here - reach]
-    return middles[np.unique(chosen.clip(0, len(middles) - 1))]
+    return np.asarray(middles[np.unique(chosen.clip(0, len(middles) - 1))])

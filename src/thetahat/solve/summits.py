@@ -9,7 +9,7 @@ import numpy as np
 from thetahat.arrays import Floats
 from thetahat.objective import Objective
 from thetahat.objective.delegation import on_a_sample
-from thetahat.solve.accidents import curve_accident, has_spurious_component
+from thetahat.solve.accidents import curve_accident, handicap, has_spurious_component
 from thetahat.solve.peak import Peak
 
 Admissible = Callable[[Objective, Floats], bool]
@@ -79,10 +79,10 @@ class Tally:
         return self.is_same_fit(one.point, other.point)
 
     def standing(self, summit: Summit) -> tuple[int, float]:
-        """The higher, the better. A curve that can fit by accident must halve the residuals to be believed."""
+        """The higher, the better."""
         peak, height = summit.peak, float(np.nan_to_num(summit.peak.value, nan=-np.inf))
-        if summit.accident and not summit.asked:
-            height -= math.log(2) * self.objective.rows.total_weight
+        if not summit.asked:
+            height -= handicap(summit.accident, self.objective.rows.total_weight)
         return (2 if summit.is_sound else int(peak.ascent.level and summit.admissible)), height
 
     def ranked(self) -> list[Summit]:

@@ -5,13 +5,28 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache, reduce
 
 from thetahat.families import Range
-from thetahat.graph import FALSE, INFINITY, TRUE, ZERO, Node, call, equal, in_order, rewrite, total, variable, where
+from thetahat.graph import (
+    FALSE,
+    INFINITY,
+    TRUE,
+    ZERO,
+    Node,
+    call,
+    equal,
+    in_order,
+    minimum,
+    rewrite,
+    total,
+    variable,
+    where,
+)
 from thetahat.special import apply, log1p
 from thetahat.symbolic.algebra import is_positive, is_probability, is_unknown
 from thetahat.symbolic.unknowns import RESPONSE, Unknowns
 
 # Columns that say how a row was observed.
 RIGHT, LEFT, UPPER, FROM, TO = map(variable, ["right", "left", "upper", "truncated_from", "truncated_to"])
+_LARGEST_CANCELLED = 1e9  # times the result, which leaves it seven digits
 
 
 @dataclass(frozen=True)
@@ -48,7 +63,13 @@ class RowLikelihood:
         if seen.truncated:
             # A censored row is also known to lie within the truncation limits.
             low, high = FROM if seen.truncated_from else -INFINITY, TO if seen.truncated_to else INFINITY
-            return self._censored(value, low, high) - self._probability(low, high, TRUE)
+            seen_at_all = self._probability(low, high, TRUE)
+            # Far from the limits both terms are huge or cancel, and their difference would be rounding alone.
+            accurate = seen_at_all > -_LARGEST_CANCELLED
+            if seen.truncated_from and seen.truncated_to:
+                smaller_tail = minimum(law.at_least(low), law.at_most(high))
+                accurate &= seen_at_all > smaller_tail - math.log(_LARGEST_CANCELLED)
+            return where(accurate, self._censored(value, low, high) - seen_at_all, -math.inf)
         return self._censored(value, -INFINITY, INFINITY)
 
     def _censored(self, value: Node, low: Node, high: Node) -> Node:

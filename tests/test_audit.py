@@ -1,0 +1,62 @@
+"""A quick slice of the audit. `python -m audit` runs any range of it."""
+
+import signal
+
+import numpy as np
+import pytest
+
+import thetahat
+from audit import laws
+from audit.models import generate
+
+pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="the audit's time limit needs POSIX timers")
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_no_law_is_broken(seed):
+    record = laws.judge(seed)
+    assert [finding for finding in record.findings if finding[0] not in laws.TOLERATED] == [], record.model
+
+
+def first_case(wanted):
+    return next(seed for seed in range(1000) if wanted(generate(seed)))
+
+
+def is_a_line(case):
+    return case.text == "y ~ Normal(mu=mu, sigma=sigma); mu ~ x" and not case.options
+
+
+def kinds_found(monkeypatch, fit, law):
+    monkeypatch.setattr(thetahat, "fit", fit)
+    return {kind for kind, _ in laws.judge(first_case(is_a_line), (law,)).findings}
+
+
+def test_the_audit_catches_a_fit_that_is_not_the_maximum(monkeypatch):
+    fit = thetahat.fit
+    assert kinds_found(monkeypatch, lambda text, data: fit(f"{text}; sigma in (50, 60)", data), "verdict") == {
+        "false verdict"
+    }
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [
+        (thetahat.NoMaximumError, "false verdict"),
+        (thetahat.NotIdentifiedError, "false verdict"),
+        (TypeError, "raw exception"),
+    ],
+)
+def test_the_audit_catches_an_error_without_a_witness(monkeypatch, error, kind):
+    def refuse(*_):
+        raise error("made up")
+
+    assert kinds_found(monkeypatch, refuse, "verdict") == {kind}
+
+
+def test_the_audit_catches_a_fit_that_depends_on_the_order(monkeypatch):
+    fit = thetahat.fit
+
+    def without_the_first(text, data):
+        return fit(text, {name: np.asarray(column)[1:] for name, column in data.items()})
+
+    assert kinds_found(monkeypatch, without_the_first, "invariance") == {"not invariant"}
