@@ -267,3 +267,12 @@ def test_the_test_ignores_row_order_units_and_the_choice_of_columns(seed):
         lr_test(fit("y ~ x", data, family=family), fit("y ~ x + z + v", data, family=family)) for data in (rows, other)
     )
     assert (first.method, first.p_value) == (second.method, pytest.approx(second.p_value, rel=1e-5))
+
+
+def test_very_heavy_tails_are_nested_in_a_fit_that_is_normal():
+    x, z = np.random.default_rng(0).normal(size=(2, 40))
+    data = {"x": x, "z": z, "y": 3 * x + np.resize([-1, -0.5, 0.5, 1], 40)}
+    small = fit("y ~ StudentT(0.4, mu, sigma); mu ~ z", data)
+    large = fit("y ~ StudentT(df, mu, sigma); mu ~ z + x", data)
+    assert large.params["df"] == np.inf
+    assert lr_test(small, large).method == "approximate F"

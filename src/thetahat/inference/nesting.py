@@ -99,7 +99,9 @@ class Nesting:
     def match(self, small_point: Floats) -> Match:
         """The larger model's nearest point to one of the smaller. It holds only if it does so in every row."""
         while True:
-            match = self._on_chosen_rows(small_point, self.large_fit.point, thorough=True)
+            match = self._on_chosen_rows(small_point, self.large_fit.point, thorough=False)
+            if not match.holds:
+                match = self._on_chosen_rows(small_point, self._by_name(small_point), thorough=True)
             if not match.holds or self._alike or len(self._chosen) == self.large.rows.size:
                 return match
             excess = _excess(self.small, small_point, self.large, match.point)
@@ -108,9 +110,17 @@ class Nesting:
                 return match
             self._chosen = np.union1d(self._chosen, differing[spread_rows(len(differing), len(self._chosen))])
 
+    def _by_name(self, small_point: Floats) -> Floats:
+        """A start that owes little to the larger fit, which may be far off or at an end that no climb leaves."""
+        layout, named = self.large.layout, dict(zip(self.small.layout.coordinates, small_point, strict=True))
+        rest = np.zeros(layout.size)
+        for block, predictor in zip(layout.blocks, layout.predictors, strict=True):
+            rest[block.start] = 0 if predictor.bounded else self.large_fit.point[block.start]
+        return layout.holding(np.array([named.get(*pair) for pair in zip(layout.coordinates, rest, strict=True)]))
+
     def _on_chosen_rows(self, small_point: Floats, start: Floats, thorough: bool) -> Match:
         """Fits the larger model to all that the smaller one expects to see in them."""
-        possible = _possible(self.small.take(self._chosen), small_point)
+        possible = _possible(self.small.take(self._chosen), small_point, fine=thorough or len(self._chosen) < 5)
         own, chances = possible.as_rows(), possible.chances[np.nonzero(possible.chances)]
         own = replace(own, rows=replace(own.rows, weights=chances * (_ROWS / chances.sum())), whole_size=own.rows.size)
         expected = _alongside(self.large, self._chosen[np.nonzero(possible.chances)[1]], own.rows)
@@ -126,6 +136,8 @@ class Nesting:
             """Least squares on the log-likelihoods takes out the error of the quadrature."""
             return at(climb(matching, point, 60).point if matching(point, 0).value < -1e-13 else point)
 
+        if thorough and (match := polished(start)).holds:
+            return match
         match = polished(ascend(expected, start).point)
         if match.holds or not thorough:
             return match
@@ -252,14 +264,14 @@ def _mean_product(first: Objective, first_point: Floats, second: Objective, seco
     return np.block(blocks) if left and right else np.zeros((first.layout.size, second.layout.size))
 
 
-def _possible(objective: Objective, point: Floats) -> Outcomes:
+def _possible(objective: Objective, point: Floats, fine: bool) -> Outcomes:
     """Nesting is a matter of distributions, and not of how they are seen, so interval data is taken as exact."""
     if objective.likelihood.observation.interval:
         columns = {v: column for v, column in objective.rows.columns.items() if v is not UPPER}
         ends = objective.rows.columns[RESPONSE], objective.rows.columns[UPPER]
         columns[RESPONSE] = np.where(np.isfinite(ends[0]), *ends)
         objective = objective_over(objective.layout, replace(objective.rows, columns=columns))
-    rule = _RULE._replace(scores=COARSE.scores) if objective.rows.size > 4 else _RULE
+    rule = _RULE if fine else _RULE._replace(scores=COARSE.scores)
     return outcomes(objective, point, rule, Censoring(objective.rows))
 
 
