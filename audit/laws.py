@@ -160,34 +160,32 @@ def _of_an_error(oracle: Oracle, error: thetahat.ThetahatError, rng: np.random.G
     if isinstance(error, thetahat.ConvergenceError | thetahat.ModelError) or not oracle.size:
         yield "refused", f"{type(error).__name__}: {error}"
         return
-    summits = oracle.summits(rng, 12)
+    summits = oracle.summits(rng)
     if isinstance(error, thetahat.DataError):
         if np.isfinite(summits[0].value):
             yield "false verdict", f"{error} But there is {_shown(oracle, summits[0])}"
         return
-    best = max((oracle.settled(summit.point) for summit in summits[:2]), key=lambda summit: summit.value)
-    if not np.isfinite(best.value) or oracle.is_left_aside(best.point):
-        return
-    if oracle.level_way(best, 0.3 if isinstance(error, thetahat.NotIdentifiedError) else 1.5, _TIE):
-        return
-    # The way up may begin far from the best peak, so it is looked for from afar and from what the error says.
-    limit = getattr(error, "limit", None)
-    hint = {name: value.item() for name, value in oracle.natural(best.point).items()}
-    hinted = oracle.point_of(hint | ({} if limit is None else limit.to_dict()))
-    cloud = np.clip(
-        hinted + rng.standard_normal((4000, oracle.size)) * rng.choice([0, 0.3, 1, 4], (4000, oracle.size)),
-        -REACH,
-        REACH,
-    )
-    order = np.argsort(-oracle(cloud))
-    for start in cloud[np.r_[order[:10], order[10:2000:40]]]:
-        if (summit := oracle.climb(start, steps=200)).value > best.value - 1:
-            summit = oracle.climb(summit.point, steps=600)
-        if summit.value > best.value + _TIE / 10:
-            best = oracle.settled(summit.point)
-            if oracle.is_left_aside(best.point) or oracle.level_way(best, 0.3, _TIE):
-                return
-    yield "false verdict", f"no witness for {type(error).__name__}: {error} The peak is {_shown(oracle, best)}"
+    # The error says where to look. Whether there is a way up or a level way from there is for the oracle to find.
+    if (reached := error.reached) is not None:
+        point = oracle.point_of(reached.to_dict())
+        far, height = np.abs(point).max() == REACH, float(oracle.at(reached.to_dict())[0])
+        if height > summits[0].value - _TIE and far:
+            return
+        summits.append(Summit(point, float(oracle(point)[0])))
+    peaks = [summit for summit in summits if np.isfinite(summit.value)]
+    best = max(peaks, key=lambda summit: summit.value + _TIE * (summit is summits[-1]), default=None)
+    for candidate in () if best is None else (best, oracle.settled(best.point), oracle.settled(peaks[-1].point)):
+        if candidate.value > best.value - _TIE and _is_no_peak(oracle, candidate):
+            return
+    if best is not None:
+        yield "false verdict", f"no witness for {type(error).__name__}: {error} The peak is {_shown(oracle, best)}"
+
+
+def _is_no_peak(oracle: Oracle, summit: Summit) -> bool:
+    """A profile that is level for a long way is a witness, and so is one that is exactly level for a short way."""
+    if oracle.is_left_aside(summit.point):
+        return True
+    return any(oracle.level_way(summit, *way) for way in ((1.5, _TIE), (0.02, 1e-8)))
 
 
 def _invariance(record: Record, case: Case, result: Any, rng: np.random.Generator) -> Iterator[Finding]:

@@ -118,27 +118,32 @@ class Oracle:
         return best[0]
 
     def polish(self, summit: Summit, held: int | None = None) -> Summit:
-        """Nelder and Mead's method, which kinks and walls do not stop."""
-        free = np.arange(self.size) != held
-        if not free.any():
-            return summit
-
-        def placed(part: Any) -> Any:
-            point = summit.point.copy()
-            point[free] = np.clip(part, -REACH, REACH)
-            return point
-
-        simplex = summit.point[free] + 0.02 * np.vstack([np.zeros(free.sum()), np.eye(free.sum())])
-        options = {"initial_simplex": simplex, "maxfev": 150 * free.sum(), "xatol": 1e-8, "fatol": 1e-10}
-        found = optimize.minimize(lambda p: -self(placed(p))[0], simplex[0], method="Nelder-Mead", options=options)
-        return Summit(placed(found.x), -found.fun) if -found.fun > summit.value else summit
+        """An evolution strategy that adapts its covariance, which kinks and walls do not stop."""
+        rng, free = np.random.default_rng(0), np.arange(self.size) != held
+        centre, root, idle = summit.point, 0.02 * np.eye(self.size)[free], 0
+        for _ in range(40 * self.size if free.any() else 0):
+            points = np.clip(centre + rng.standard_normal((16 * self.size, len(root))) @ root, -REACH, REACH)
+            values = self(points)
+            elite = np.argsort(-values)[: 3 * self.size]
+            if values[elite[0]] == -inf:
+                root = root * (3 if summit.value == -inf else 0.3)
+                continue
+            elite = elite[np.isfinite(values[elite])]
+            idle = 0 if values[elite[0]] > summit.value + 1e-9 else idle + 1
+            if values[elite[0]] > summit.value:
+                summit = Summit(points[elite[0]], float(values[elite[0]]))
+            if np.ptp(values[elite]) < 1e-9 * (len(elite) > 1) or idle > 25:
+                break
+            root = np.linalg.qr(np.vstack([0.6 * root, 0.85 * (points[elite] - centre) / len(elite) ** 0.5]), mode="r")
+            centre = points[elite].mean(axis=0)
+        return summit
 
     def settled(self, start: Any, held: int | None = None) -> Summit:
         """Climbs until neither method gains."""
-        summit = self.climb(start, held, 400)
-        for _ in range(4):
-            before, summit = summit.value, self.climb(self.polish(summit, held).point, held, 400)
-            if not summit.value > before + 1e-7:
+        summit = self.climb(start, held, 200)
+        for _ in range(3):
+            before, summit = summit.value, self.climb(self.polish(summit, held).point, held, 100)
+            if not summit.value > before + 1e-5:
                 break
         return summit
 
@@ -161,7 +166,7 @@ class Oracle:
 
     def stays_level(self, summit: Summit, k: int, sign: int, distance: float, slack: float) -> bool:
         here, before = summit, summit
-        for length in distance * np.array([0.02, 0.08, 0.2, 0.3, 0.4]):
+        for length in distance * np.array([0.03, 0.12, 0.35, 0.5] if distance > 0.1 else [0.3, 0.7]):
             move = np.where(np.arange(self.size) == k, sign * length, 0)
             if abs((here.point + move)[k]) > REACH:
                 return True

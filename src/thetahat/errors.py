@@ -39,8 +39,11 @@ class ChangedDataError(DataError):
 class NoMaximumError(ThetahatError):
     """The likelihood keeps rising as some estimates run off to infinity.
 
-    `limit` holds the limits of the estimates that do settle; it is None if none does.
+    `limit` holds the limits of the estimates that do settle; it is None if none does. `reached` holds all of them at
+    the highest point that the search got to, and is None if the cause was plain before any search.
     """
+
+    reached: pd.Series[float] | None = None
 
     def __init__(self, message: str, limit: pd.Series[float] | None = None) -> None:
         super().__init__(message)
@@ -48,7 +51,9 @@ class NoMaximumError(ThetahatError):
 
 
 class NotIdentifiedError(ThetahatError):
-    """Many parameter values share the highest likelihood."""
+    """Many parameter values share the highest likelihood. `reached` holds one set of them, if a search found it."""
+
+    reached: pd.Series[float] | None = None
 
 
 class ConvergenceError(ThetahatError):

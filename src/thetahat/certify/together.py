@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from thetahat.arrays import Floats, Integers
-from thetahat.certify.verdict import REGULAR, highest
+from thetahat.certify.reasons import REGULAR, highest
 from thetahat.kernels.arrays import evaluate
 from thetahat.language import Atom, Model
 from thetahat.objective import Layout, Objective

@@ -9,9 +9,10 @@ import numpy as np
 
 from thetahat.arrays import Floats
 from thetahat.certify.optimality import with_conditions_checked
+from thetahat.certify.reasons import certificate_of
 from thetahat.certify.solution import Solution
 from thetahat.certify.unbounded import check_bounded
-from thetahat.certify.verdict import certificate_of, certified, solution_at, solve
+from thetahat.certify.verdict import certified, solution_at, solve
 from thetahat.errors import ConvergenceError, ThetahatError
 from thetahat.objective import Objective
 from thetahat.objective.working_set import MODEST

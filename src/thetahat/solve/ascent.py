@@ -38,6 +38,8 @@ def ascend(
         return peak
     if peak.ascent.outcome == "levelled" and not kinked and _is_curved(peak):
         return peak
+    if peak.ascent.outcome == "exhausted" and not kinked and not is_against_wall(objective, peak.point, 0.01):
+        return peak
     at_edges = climb_to_edges(objective, start, free)
     return at_edges if at_edges.ascent.level or not peak.ascent.level else peak
 

@@ -44,14 +44,14 @@ def within_walls(objective: Objective, point: Floats) -> Floats:
     return point
 
 
-def is_against_wall(objective: Objective, point: Floats) -> bool:
+def is_against_wall(objective: Objective, point: Floats, within: float = REACHED) -> bool:
     """Newton's method jams there, and its steps shrink as if it had arrived."""
-    return bool(objective.likelihood.walls) and any(objective.each(_touches_wall, point))
+    return bool(objective.likelihood.walls) and any(objective.each(_touches_wall, point, within))
 
 
-def _touches_wall(objective: Objective, point: Floats) -> bool:
+def _touches_wall(objective: Objective, point: Floats, within: float) -> bool:
     margins = objective.rowwise(objective.likelihood.walls, point)
-    return any(((margin > 0) & (margin < REACHED * _typical(margin))).any() for margin in margins)
+    return any(((margin >= 0) & (margin < within * _typical(margin))).any() for margin in margins)
 
 
 def rounded_off(objective: Objective, point: Floats, free: Mask, softness: float) -> Objective:
@@ -75,7 +75,7 @@ def climb_to_edges(objective: Objective, start: Floats, free: Mask | None = None
     free, height = objective.layout.free if free is None else free, objective(start, 0).value
     for coarsest in (1, 3, 6):
         peak = _through_softenings(objective, start, free, coarsest)
-        if not peak.value < height - peak.tolerance:
+        if not peak.value < height - peak.tolerance or peak.ascent.outcome in ("exhausted", "escaped"):
             break
     return peak
 

@@ -28,6 +28,7 @@ UNSEEN = 0.01  # the share of all starts that may be expected to lead to peaks n
 AGREEING = 3  # starts that must have led to the best peak
 ROUND, MOST_ROUNDS = 16, 6
 _ROUGH_STEPS = 50
+_STEP_SECONDS = 3e-4  # nominal, for what a Newton step costs besides its sums
 _SAME_HEIGHT = 2e-4  # of rough climbs, which stop within a tenth of this
 _CONTENDING = 2.5  # how far below the best a peak is still finished, as it may be a rival
 
@@ -101,7 +102,8 @@ class _Multistart:
             s.peak.ascent.outcome == "converged" and not s.peak.ends for s in tally.summits
         ):
             for guess in guesses[:3]:
-                tally.add(ascend(objective, guess), guess, 0)
+                tally.add(ascend(objective, guess, iterations=60), guess)
+                self.starts += 1
         return tally.ranked(), self.starts
 
     def _smoothed(self, point: Floats) -> Objective:
@@ -166,11 +168,13 @@ class _Multistart:
             bar = best.peak.value if exact and best.is_sound and not best.accident else max(heights, default=-np.inf)
             if basin.height < bar - (_CONTENDING if basin.arrived and exact else 0.3):
                 continue
+            if self.spent > 3 * BUDGET and basin.height < bar:
+                break
             if not basin.arrived and (unfinished := unfinished + 1) > 2:
                 continue
             peak = ascend_on_stair(self.objective, basin.point, self.to_walls, 30)
             basin.summit = tally.add(peak, basin.start, basin.hits)
-            self.spent += BUDGET / 3 if peak.contact and not exact else BUDGET / 50
+            self.spent += (self.seconds + _STEP_SECONDS) * (150 if peak.contact and not exact else 10)
 
     def _is_enough(self, drawn: int) -> bool:
         """With w peaks from n starts, w(w + 1)/(n(n - 1)) of all starts are expected to lead to others.

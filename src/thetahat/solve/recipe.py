@@ -138,7 +138,10 @@ class Recipe:
         sample = Sample(values, self.weights, *self.objective.rowwise(counts, point) if counts else ())
         inputs, outputs = _restating(self.family)
         with np.errstate(all="ignore"):
-            guesses = self.family.guess(sample)[: None if thorough else 1]
+            try:
+                guesses = self.family.guess(sample)[: None if thorough else 1]
+            except ArithmeticError:  # a location fitted to a few rows may leave the others absurdly far off
+                guesses = [[np.nan] * len(inputs)]
             restated = [
                 array_function(outputs).given({})(dict(zip(inputs, np.array(g, float), strict=True))) for g in guesses
             ]

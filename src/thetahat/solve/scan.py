@@ -28,17 +28,25 @@ _CONTENDING = 2.5  # how far below the best a stretch is still climbed
 
 def rescanned(tally: Tally) -> int:
     """Scans around the best fit until that stays the best. Returns the number of climbs that it added."""
-    objective, climbs = tally.objective, 0
-    for _ in range(4 if objective.likelihood.kinks or divisors_and_phases(objective.layout.unknowns)[1] else 0):
+    objective, kinks, climbs = tally.objective, tally.objective.likelihood.kinks, 0
+    visited = {_sides(objective, summit.peak.point) for summit in tally.summits if kinks and summit.is_sound}
+    for _ in range(4 if kinks or divisors_and_phases(objective.layout.unknowns)[1] else 0):
         best = tally.best
         rank, height = tally.standing(best)
         base = best.peak.point if best.peak.ascent.outcome == "converged" and not best.peak.ends else best.start
         for point in _scanned(objective, base, int(np.clip(BUDGET / 6 / nominal_seconds(objective, base), 16, 400))):
-            tally.add(ascend_on_stair(objective, point, iterations=40), point)
-            climbs += 1
+            if not kinks or _sides(objective, point) not in visited:
+                visited.add(_sides(objective, point))
+                tally.add(ascend_on_stair(objective, point, iterations=20), point)
+                climbs += 1
         if tally.standing(tally.best) <= (rank, height + 1e-3):
             break
     return climbs
+
+
+def _sides(objective: Objective, point: Floats) -> bytes:
+    """On which side of each kink each row lies, which names a stretch between kinks."""
+    return np.greater(objective.rowwise(objective.likelihood.kinks, point), 0).tobytes()
 
 
 def _scanned(objective: Objective, point: Floats, most: int) -> Iterator[Floats]:

@@ -21,7 +21,7 @@ _ITERATIONS = 25  # to refit the other coordinates after a stride
 def followed(objective: Objective, peak: Peak) -> Peak:
     """Takes an unfinished climb on to a peak, to a limit that it only nears, or to where it grows without bound."""
     for _ in range(2):
-        behind, peak = peak, ascend(objective, peak.point, iterations=15)
+        behind, peak = peak, ascend(objective, peak.point, to_walls=False, iterations=10)
         if peak.value < behind.value - behind.tolerance:
             peak = behind
         if peak.ascent.outcome not in ("exhausted", "stalled") or (peak.point == behind.point).all():
@@ -35,7 +35,7 @@ def followed(objective: Objective, peak: Peak) -> Peak:
         if peak.ascent.outcome != "exhausted":
             return peak
     if peak.ascent.outcome == "exhausted":
-        peak = ascend(objective, peak.point, iterations=100)
+        peak = ascend(objective, peak.point, to_walls=not objective.model.family.degenerate, iterations=60)
     return _as_limit(objective, peak)
 
 
@@ -70,7 +70,7 @@ def walked(objective: Objective, peak: Peak, k: int, stride: float, behind: Floa
         crosses = not layout.unitless[k] and here * (here + stride) < here * here / 4
         starts = _ahead(trail, k, -0.75 * here if crosses else stride, layout.unitless)
         start = max(starts, key=lambda point: np.nan_to_num(objective(point, 0).value, nan=-np.inf))
-        top = ascend(objective, start, free, iterations=_ITERATIONS)
+        top = ascend(objective, start, free, peak.contact == "wall", _ITERATIONS)
         gain, tolerance = top.value - best.value, top.tolerance + best.tolerance
         if not gain >= -tolerance:
             if top.ascent.outcome == "converged" or shortened == 3:
