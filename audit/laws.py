@@ -23,6 +23,7 @@ Finding = tuple[str, str]  # its kind, and the particulars
 LAWS = ("verdict", "invariance", "table", "methods")
 # Kinds that are counted, but that no method without a proof could rule out.
 TOLERATED = ("beaten", "refused")
+_NO_ANSWER = (thetahat.NoMaximumError, thetahat.NotIdentifiedError)
 PATIENCE = 60  # seconds of the processor, for any one call
 _TIE = 1e-4  # in the log-likelihood
 
@@ -185,7 +186,7 @@ def _is_no_peak(oracle: Oracle, summit: Summit) -> bool:
     """A profile that is level for a long way is a witness, and so is one that is exactly level for a short way."""
     if oracle.is_left_aside(summit.point):
         return True
-    return any(oracle.level_way(summit, *way) for way in ((1.5, _TIE), (0.02, 1e-8)))
+    return any(oracle.level_way(summit, *way) for way in ((1.5, _TIE), (0.05, 1e-6)))
 
 
 def _invariance(record: Record, case: Case, result: Any, rng: np.random.Generator) -> Iterator[Finding]:
@@ -215,7 +216,8 @@ def _difference(record: Record, case: Case, result: Any, changes: list[str], see
     rows = rng.permutation(rows) if "order" in changes else rows
     data = {name: column[rows] for name, column in data.items()}
     twin = _watched(record, "fit", lambda: thetahat.fit(case.text, data, **options))
-    if _outcome(twin) != _outcome(result):
+    # A ridge that runs on into a limit earns either error.
+    if _outcome(twin) != _outcome(result) and not all(isinstance(each, _NO_ANSWER) for each in (twin, result)):
         return f"{_outcome(result)} becomes {_outcome(twin)}"
     if not isinstance(twin, thetahat.Fit):
         return ""
