@@ -106,6 +106,7 @@ class RowLikelihood:
         for symbol, argument in model.likelihood.arguments.items():
             if not argument.is_Symbol:
                 walls += _margins(law.arguments[symbol], model.family.parameters[symbol])
+                walls += _bases(law.arguments[symbol])
         return [wall for wall in dict.fromkeys(walls) if is_unknown(wall)]
 
     @cached_property
@@ -151,6 +152,14 @@ def _hypotenuse(a: Node, b: Node) -> Node:
 
 def _is_row_kink(current: Node) -> bool:
     return current.op == "kink" and not any(leaf.op == "index" for leaf in current.inputs)
+
+
+def _bases(curve: Node) -> list[Node]:
+    """The sums that a curve raises to an unknown power, as Richards' does. It has no value once one is negative."""
+    exponents = (n.args[0] for n in in_order([curve]) if n.op == "exp")
+    logarithms = (n for n in in_order(list(exponents)) if n.op in ("log", "log1p"))
+    bases = (n.args[0] + 1 if n.op == "log1p" else n.args[0] for n in logarithms)
+    return [base for base in bases if base.op in ("add", "sub") and not is_positive(base)]
 
 
 def _margins(value: Node, bounds: Range) -> list[Node]:
