@@ -28,15 +28,19 @@ def path_ahead(values: Sequence[float], tangents: Sequence[Floats], goal: float)
     return np.where(np.isfinite(bent) & (growth < 3 * max(1, abs(ahead))), bent, straight)
 
 
-def change_left(distances: Sequence[float], slopes: Sequence[float]) -> float:
+def change_left(distances: Sequence[float], values: Sequence[float], slopes: Sequence[float]) -> float:
     """A generous figure for all that a function has yet to change, on its way to infinity or to zero.
 
-    `distances` are three or more on that way, and `slopes` its derivatives there. It is infinite unless the change for
-    each factor in the distance is dying away. If that dies as a power, the sum is a third of this figure, and if the
-    function is as slow as one over the distance's logarithm, it is two thirds.
+    `distances` lie on that way, with the function's values and derivatives there. The figure is twenty times the latest
+    change for a factor of e. If that change is dying away, it is three times what a power law would leave, and that
+    is still more than is left of a function as slow as one over the distance's logarithm.
     """
-    rates = [distance * slope for distance, slope in zip(distances, slopes, strict=True)]
-    if len(rates) < 3 or not all(a and 0 < b / a < 1 for a, b in pairwise(rates)):
+    if len(distances) < 3:
         return math.inf
+    rates = [distance * slope for distance, slope in zip(distances, slopes, strict=True)]
     spans = [abs(math.log(b / a)) for a, b in pairwise(distances)]
-    return 3 * abs(rates[-1]) * max(span / math.log(a / b) for span, (a, b) in zip(spans, pairwise(rates), strict=True))
+    left = 20 * max(abs(rates[-1]), abs(values[-1] - values[-2]) / spans[-1])
+    if not all(a and 0 < b / a < 1 for a, b in pairwise(rates)):
+        return left
+    slowest = max(span / math.log(a / b) for span, (a, b) in zip(spans, pairwise(rates), strict=True))
+    return min(left, 3 * abs(rates[-1]) * slowest)

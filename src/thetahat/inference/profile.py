@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,6 +17,7 @@ from thetahat.solve.newton import Curvature, restricted
 
 _STEPS = 100
 _HASTY_STEPS = 6
+_DEAD_END = 2e-3  # of the way so far: a step so short that, if it fails, the path goes no further
 _CLOSE = 0.05  # in the root: near enough to go the rest of the way in a straight line, if a climb is hard to have
 _ASTRAY = 3.0  # a further drop at a predicted point, from which a climb might end on another ridge
 _TOWARD_ZERO = 0.7  # the longest step of a curve's nonlinear parameter, as a share of the way
@@ -45,16 +46,22 @@ class Probe:
         return self.value if self.is_limit or math.isinf(self.unit) else self.value + (root - self.root) * self.unit
 
 
+Remaining = Callable[
+    [Probe], tuple[float, float]
+]  # what lies between a probe and a goal, in the root and in the target
+
+
 class Profile:
     def __init__(self, surface: Surface, target: Target) -> None:
         self.surface, self.target = surface, target
         self.estimate = target.limit(surface.peak.point, surface.at_end)
         self.wraps = False  # whether it passed through infinity, as a ratio does where its divisor is zero
+        self._on_log_scale = target.graph in target.forms and bool(target.layout.bounded[target.coordinates].any())
         self._bends = target.graph in target.forms and bool(surface.bending[target.coordinates].any())
         self._probes: dict[int, list[Probe]] = {}
         self._tangents: dict[Probe, Floats] = {}
         self._setbacks = 0  # how many more climbs may fail in the search at hand
-        self._zero_is_singular = False  # a step to zero has failed, as it does where a formula divides by the target
+        self._uncrossed = math.inf  # how near to zero a climb across it has failed
 
     def at_root(self, root: float, tolerance: float = 1e-5) -> Probe:
         side = 1 if root > 0 else -1
@@ -76,7 +83,9 @@ class Profile:
                 gap = value - probe.value
                 if side * gap > 0 and side * probe.root > enough and side * (probe.root + adjustment(probe)) > enough:
                     return 0, gap
-                return gap / min(probe.unit, self._reach(side, probe)), gap
+                # A step from one end of the interval straight to the value might pass over the highest root.
+                longest = probe.unit * max(1.5, enough + 1 - abs(probe.root))
+                return gap / min(probe.unit, self._reach(side, probe)), math.copysign(min(abs(gap), longest), gap)
 
             return self._seek(side, remaining, _CLOSE if self._bends else 0.01, 1 if hasty else _SETBACKS // 2, hasty)
 
@@ -150,9 +159,7 @@ class Profile:
         first = self._probes[side][0]
         scale = max([self.spread, *(scout[2] for scout in self._scouts if first.spot is not self.surface.peak)])
         reach = 4 * max(abs(probe.value - first.value), scale)
-        on_log_scale = self.target.is_linear and self.target.layout.bounded[self.target.coordinates].any()
-        unitless = on_log_scale and self.target.graph in self.target.variables
-        return min(reach, _LONGEST_ON_A_LOG_SCALE) if unitless else reach
+        return min(reach, _LONGEST_ON_A_LOG_SCALE) if self._on_log_scale else reach
 
     def _probe(self, side: int, start: Spot, pull: Pull, hasty: bool = False) -> Probe | None:
         spot = self.surface.pulled(start, pull, hasty)
@@ -194,60 +201,79 @@ class Profile:
         drop = surface.peak.sums.value - sums.value - surface.linear_gain(sums, self.target)
         return Spot(point, sums) if drop < 2 * expected + _ASTRAY else None
 
-    def _lengths(self, start: Probe, step: float) -> Iterator[float]:
-        """A step that fails is tried again shorter."""
-        step = math.copysign(min(abs(step), start.stride), step)
-        if self._bends and start.value and step / -start.value > _TOWARD_ZERO:
-            # A rate or a scale acts by its logarithm, so a leap at zero may land on another peak.
-            if not self._zero_is_singular and abs(start.value) < 0.5 * start.unit:
-                yield step
-                self._zero_is_singular = step / -start.value > 0.9
-            step = -_TOWARD_ZERO * start.value
-        yield from step * 0.4 ** np.arange(8)
-
     def _stepped(self, side: int, start: Probe, length: float, begin: Spot, hasty: bool = False) -> Probe | None:
         unit = min(start.unit, self._reach(side, start) / 2, max(start.unit * 1e-3, abs(length) * 1e3))
-        if self._zero_is_singular and start.value:
+        if self._nears_zero(side, start):
             unit = min(unit, abs(start.value))
         expected = start.force + (length / unit / unit if unit == start.unit else 0)
         width = unit / (100 if self.target.is_linear else 10)  # a narrow valley is slow to follow if it bends
-        return self._probe(side, begin, Pull(self.target, start.value + length, expected, width), hasty)
+        probe = self._probe(side, begin, Pull(self.target, start.value + length, expected, width), hasty)
+        return probe and replace(probe, asked=length)
 
     def _step(self, side: int, start: Probe, step: float, hasty: bool) -> Probe | None:
-        stride = 3 * start.stride
-        for attempt, length in enumerate(self._lengths(start, step)):
-            if self._setbacks <= 0:
+        """A step that fails is tried again shorter."""
+        step, stride = math.copysign(min(abs(step), start.stride), step), 3 * start.stride
+        if self._heads_for_zero(start, step):  # a rate or a scale acts by its logarithm
+            step = -_TOWARD_ZERO * start.value
+        for attempt, length in enumerate(step * 0.4 ** np.arange(8)):
+            if self._setbacks <= 0 or (not stride and abs(length) < _DEAD_END * abs(start.value - self.estimate)):
                 break
             begin = self._predicted(side, start, start.value + length)
             if begin is None and attempt < 3:
                 continue
             probe = self._stepped(side, start, length, begin or start.spot, hasty)
             if probe is not None and not _has_strayed(start, probe):
-                return replace(probe, asked=length, stride=max(stride, 2 * abs(length)))
+                return replace(probe, stride=max(stride, 2 * abs(length)))
             self._setbacks, stride = self._setbacks - 1, 0
         return None
 
-    def _seek(
-        self,
-        side: int,
-        remaining: Callable[[Probe], tuple[float, float]],
-        tolerance: float,
-        setbacks: int,
-        hasty: bool = False,
-    ) -> Probe:
-        """`remaining` is what lies between a probe and the goal, in the root and in the target."""
+    def _leap(self, side: int, start: Probe, length: float) -> Probe | None:
+        """Over a break in the path, from the nearest point at which no other coordinate has gone far."""
+        tether = self.surface.tether(self.target)
+        tame = (p for p in self._probes[side] if p.spot.attained and not tether.is_taut(p.spot.point))
+        return self._stepped(
+            side, start, length, min(tame, key=lambda p: abs(p.value - start.value), default=start).spot
+        )
+
+    def _heads_for_zero(self, start: Probe, step: float) -> bool:
+        return self._bends and start.value != 0 and step / -start.value > _TOWARD_ZERO
+
+    def _nears_zero(self, side: int, probe: Probe) -> bool:
+        return self._bends and 0 < -side * probe.value < min(0.1 * abs(self.estimate), 0.5 * probe.unit)
+
+    def _across_zero(self, side: int, start: Probe, step: float) -> Probe | None:
+        """Where a curve's formula divides by the target, the likelihood may or may not go on beyond zero."""
+        distance = abs(start.value)
+        if start is self._probes[side][0] or not distance < min(0.5 * start.unit, 0.1 * self._uncrossed):
+            return None
+        length = math.copysign(min(abs(step), max(2 * distance, min(0.2 * start.unit, abs(self.estimate)))), step)
+        moved = np.where(self.target.coordinates, start.value + length, start.spot.point)
+        if start.spot.attained and not self.surface.function(moved, 0).value > -math.inf:
+            return None
+        probe = self._leap(side, start, length)
+        if probe is not None and abs(probe.root - start.root) < _CLOSE + 2 * abs(length) / start.unit:
+            return probe
+        self._uncrossed = distance
+        return None
+
+    def _bracket(self, side: int, remaining: Remaining) -> tuple[Probe | None, Probe | None]:
+        """The nearest probes short of the goal and past it."""
+        short = None
+        for probe in sorted(self._probes[side], key=lambda p: side * p.value):
+            if side * remaining(probe)[0] <= 0:
+                return short, probe
+            short = probe
+        return short, None
+
+    def _seek(self, side: int, remaining: Remaining, tolerance: float, setbacks: int, hasty: bool = False) -> Probe:
         with np.errstate(all="ignore"):
             if side not in self._probes:
                 self._probes[side] = [self._first(side)]
-            probes, gains, self._setbacks, may_leap = self._probes[side], [], setbacks, self._bends
+            probes, gains, self._setbacks, has_leapt = self._probes[side], [], setbacks, hasty
             if probes[0].is_limit:
                 return probes[0]
             for attempt in range(_HASTY_STEPS if hasty else _STEPS):
-                short = [probe for probe in probes if side * remaining(probe)[0] > 0]
-                past = [probe for probe in probes if side * remaining(probe)[0] <= 0]
-                outer = min(past, key=lambda p: side * p.value, default=None)
-                short = [probe for probe in short if outer is None or side * (outer.value - probe.value) >= 0]
-                inner = max(short, key=lambda p: side * p.value, default=None)
+                inner, outer = self._bracket(side, remaining)
                 start = min(filter(None, (inner, outer)), key=lambda p: abs(remaining(p)[0]))
                 shortfall, step = remaining(start)
                 if abs(shortfall) <= tolerance:
@@ -257,55 +283,42 @@ class Profile:
                     near = self.estimate if inner is None else inner.value
                     if side * (outer.value - near) <= 1e-9 * self._reach(side, start):
                         return replace(outer, unit=math.inf)  # the profile jumps here
-                    if (
-                        not 0 < step / ((near if start is outer else outer.value) - start.value) < 0.95
-                        or attempt % 6 == 5
-                    ):
+                    across = (near if start is outer else outer.value) - start.value
+                    if not 0 < step / across < 0.95 or attempt % 6 == 5:
                         start = inner or outer
-                        step = math.copysign(
-                            min(abs(outer.value - near) / 2, self._reach(side, start)), side if inner else -side
-                        )
-                elif (end := self._asymptote(side, abs(shortfall), self._setbacks < setbacks)) is not None:
-                    if end or not (beyond := self._leap(side, start, step)):
+                        step = (side if inner else -side) * min(abs(across) / 2, self._reach(side, start))
+                probe = (
+                    self._across_zero(side, start, step) if self._heads_for_zero(start, step) and not hasty else None
+                )
+                if probe is None and outer is None:
+                    if (end := self._asymptote(side, abs(shortfall), self._setbacks < setbacks)) is not None:
                         return replace(start, value=end, is_limit=True)
-                    probes.append(beyond)
-                    continue
-                if outer is None and may_leap and self._setbacks <= setbacks - 2:
-                    may_leap = False
-                    if beyond := self._leap(side, start, step):
-                        probes.append(beyond)
-                        continue
-                if (probe := self._step(side, start, step, hasty)) is None:
-                    if abs(shortfall) < _CLOSE:
-                        return start
-                    raise failure()
+                    if self._bends and not has_leapt and self._setbacks <= setbacks - 2:
+                        # The others may be passing through infinity, as they do when a factor of decay reaches 1.
+                        length = min(0.3 * max(start.unit, self.spread), self._reach(side, start) / 4)
+                        probe, has_leapt = self._leap(side, start, side * length), True
+                probe = probe or self._step(side, start, step, hasty)
+                if probe is None and abs(shortfall) < _CLOSE:
+                    return start
+                if probe is None:
+                    # This ridge has come to an end. Just beyond, there may be another.
+                    if hasty or inner is None or self._setbacks < 0:
+                        raise failure()
+                    self._setbacks -= 1
+                    if (probe := self._leap(side, inner, 10 * _DEAD_END * (inner.value - self.estimate))) is None:
+                        raise failure()
+                    if side * remaining(probe)[0] <= 0:
+                        probes.append(probe)
+                        return replace(probe, value=inner.value, unit=math.inf)
                 probes.append(probe)
                 # A step that was cut short gains little whatever the profile does.
                 telling = abs(probe.asked) >= min(abs(step), 0.3 * abs(start.value - self.estimate))
-                telling |= self._nears_zero(side, probe)
                 gains.append(side * (probe.root - start.root) if outer is None and telling else math.inf)
                 if len(gains) > 1 and _has_levelled(gains[-2], gains[-1], min(abs(shortfall), 1)):
-                    if self._nears_zero(side, probe):
-                        return replace(probe, value=0.0, is_limit=True)
                     blocked = side * (probe.value - start.value) < 0.1 * abs(probe.asked)
-                    if blocked or not self._faces_an_edge(start, probe):
+                    if not self._nears_zero(side, probe) and (blocked or not self._faces_an_edge(start, probe)):
                         return self._limit(side, start, probe, blocked)
         raise failure()
-
-    def _leap(self, side: int, start: Probe, step: float) -> Probe | None:
-        """Over a point at which the other parameters pass through infinity, as when a rate of decay changes sign."""
-        tether = self.surface.tether(self.target)
-        tame = max(
-            (p for p in self._probes[side] if not tether.is_taut(p.spot.point)),
-            key=lambda p: side * p.value,
-            default=start,
-        )
-        probe = self._stepped(side, start, step, tame.spot)
-        continuous = probe and abs(probe.root - start.root) < _CLOSE + 2 * abs(step) / start.unit
-        return probe if continuous else None
-
-    def _nears_zero(self, side: int, probe: Probe) -> bool:
-        return self._zero_is_singular and 0 < -side * probe.value < 0.1 * abs(self.estimate)
 
     def _asymptote(self, side: int, shortfall: float, struggling: bool) -> float | None:
         """Infinity or zero, if the profile is heading there and will clearly not fall by the rest on its way."""
@@ -314,14 +327,17 @@ class Profile:
         last = sorted(self._probes[side], key=lambda p: side * p.value)[-1]
         to_zero = self._nears_zero(side, last)
         origin = 0 if to_zero else self.estimate
-        if not to_zero and not abs(last.value - origin) > (10 if struggling else 100) * self.spread > 0:
+        far = abs(last.value - origin) > (10 if struggling else 100) * self.spread > 0
+        if not (to_zero or far or (self._on_log_scale and struggling and side * last.value > 15)):
             return None
         spaced = [last]
         for probe in sorted(self._probes[side], key=lambda p: -side * p.value):
             ratio = (probe.value - origin) / (spaced[0].value - origin)
-            if len(spaced) < 3 and probe.root and ratio > 0 and abs(math.log(ratio)) > 0.2:
+            if len(spaced) < 3 and probe.root and ratio > 0 and abs(math.log(ratio)) > 0.5:
                 spaced.insert(0, probe)
-        left = change_left([p.value - origin for p in spaced], [p.force for p in spaced])
+        left = change_left(
+            [p.value - origin for p in spaced], [p.root**2 / 2 for p in spaced], [p.force for p in spaced]
+        )
         if not math.sqrt(last.root**2 + 2 * left) < abs(last.root) + shortfall:
             return None
         return 0.0 if to_zero else side * math.inf

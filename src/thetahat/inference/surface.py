@@ -1,7 +1,7 @@
 """A log-likelihood around its peak, and its maxima when a pull on some target is added."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -79,7 +79,7 @@ class Spot(NamedTuple):
     sums: Sums  # without any pull
     smooth: bool = True  # found with no regard to kinks or walls
     attained: bool = True  # and not merely approached, as some coordinate runs off to infinity
-    eased: Floats | None = None  # where it lies when the kinks and walls are at their softest
+    eased: Sequence[Floats] = ()  # where it lies at each stage of softening the kinks and walls
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,11 +142,11 @@ class Surface:
                 return None
         if hasty or not edges_of(self.objective):
             return None
-        if start.eased is not None and point is start.point:
-            point = start.eased
+        if start.eased and point is start.point:
+            point = start.eased[0]
         elif self.objective.likelihood.walls:
             point = self._off_the_walls(point)
-        return self._followed_in(point, pull, 2 * passes)
+        return self._followed_in(point, pull, 2 * passes, start.eased)
 
     def _spot(self, ascent: Ascent, pull: Pull) -> Spot:
         point, tether = ascent.point, self.tether(pull.target)
@@ -186,23 +186,27 @@ class Surface:
         layout = self.objective.layout
         return layout.coordinates_under(separation(layout.unknowns).bending)
 
-    def _followed_in(self, point: Floats, pull: Pull, passes: int) -> Spot | None:
-        """The maximum with the kinks and walls softened, by less at each stage."""
+    def _followed_in(self, point: Floats, pull: Pull, passes: int, earlier: Sequence[Floats]) -> Spot | None:
+        """The maximum with the kinks and walls softened, by less at each stage. `earlier` are a nearby one's stages."""
         if self.objective.likelihood.walls:
             point = self._along_the_walls(point, pull)
         tops: list[Floats] = []
         for stage, softened in enumerate(self._softened):
+            starts = [point]
             if stage > 1:  # the top moves in proportion to the softness
-                earlier, last, softness = _SOFTNESSES[stage - 2 : stage + 1]
-                ahead = point + (point - tops[-2]) * (softness - last) / (last - earlier)
-                if softened(ahead, 0).plus(pull(ahead, 0)).value > softened(point, 0).plus(pull(point, 0)).value:
-                    point = ahead
+                before, last, softness = _SOFTNESSES[stage - 2 : stage + 1]
+                starts.append(point + (point - tops[-2]) * (softness - last) / (last - before))
+            if stage and earlier:
+                starts.append(point + (earlier[stage] - earlier[stage - 1]))
+            if len(starts) > 1:
+                heights = np.array([softened(each, 0).value + pull(each, 0).value for each in starts])
+                point = starts[np.nan_to_num(heights, nan=-np.inf).argmax()]
             ascent = self._climb(softened, pull, point, _ROUGHLY * _SOFTNESSES[stage], passes)
             if ascent.outcome == "exhausted":
                 return None
             tops.append(point := ascent.point)
         sums = self.function(point, 2)
-        return Spot(point, sums, smooth=False, eased=tops[0]) if _has_arrived(ascent) else None
+        return Spot(point, sums, smooth=False, eased=tops) if _has_arrived(ascent) else None
 
     def _is_near_a_wall(self, point: Floats) -> bool:
         if not (walls := self.objective.likelihood.walls):
