@@ -15,6 +15,7 @@ from thetahat.objective import Objective
 from thetahat.solve.accidents import divisors_and_phases
 
 Score = Callable[[Floats], Floats]  # from candidates, one a row, to how good each is; NaN for impossible
+_MOST_PAIRS = 66  # that are varied, since their number grows with the square of the parameters
 
 
 def _comparable(scores: Floats) -> Floats:
@@ -87,6 +88,8 @@ class Cloud:
     def variations(self, values: Floats, score: Score) -> Floats:
         """The values with two of them drawn afresh: the best draw for each of the few most promising pairs."""
         pairs = list(itertools.combinations(range(len(values)), 2))
+        if len(pairs) > _MOST_PAIRS:
+            pairs = [pairs[k] for k in self.rng.choice(len(pairs), _MOST_PAIRS, replace=False)]
         tries = max(30, 1500 // len(pairs))
         changed = np.repeat([np.isin(np.arange(len(values)), pair) for pair in pairs], tries, axis=0)
         candidates = np.where(changed, self.draw(len(changed), signed=False), values)
