@@ -84,4 +84,24 @@ def test_powers_and_logarithms_are_extrapolated_exactly():
 )
 def test_what_is_left_of_a_slow_rise_is_not_underrated(function, slope):
     x = np.array([10.0, 50, 250])
-    assert -function(250) < change_left(x, function(x), slope(x)) < -4 * function(250)
+    assert -function(250) < change_left(x, function(x), slope(x), 0) < -4 * function(250)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_level_beside_a_change_point_is_profiled_over_every_split(seed):
+    y = np.where(TIMES < 9, 10, 40) + noise(seed)
+    fit = thetahat.fit("y ~ Normal(where(x < cp, m1, m2), sigma)", {"x": TIMES, "y": y})
+
+    def least_drop(m1):
+        squares = min(((y[:k] - m1) ** 2).sum() + y[k:].var() * (24 - k) for k in range(24))
+        return 12 * np.log(squares / 24 / fit.params["sigma"] ** 2)
+
+    row = fit.to_frame().set_index("parameter").loc["m1"]
+    assert [least_drop(row.low), least_drop(row.high)] == pytest.approx([DROP] * 2, abs=1e-4)
+    assert row.p_value == pytest.approx(stats.chi2.sf(2 * least_drop(0), 1), rel=1e-2)
+
+
+def test_a_mixture_whose_profile_runs_into_a_spike_rules_nothing_out_there():
+    y = np.array([3.2, 3.9, 4.4, 5.0, 5.6, 6.1, 6.9, 7.6, 8.3, 9.0, 9.7, 10.6, 12.4])
+    frame = thetahat.fit("y ~ Mixture(w, Normal(m1, s1), Normal(m2, s2))", y).to_frame()
+    assert ((frame.low < frame.estimate) & (frame.estimate < frame.high)).all()

@@ -25,7 +25,7 @@ _METHODS = {
     "wald": "Wald's method",
 }
 _ABSENT = {
-    "deferred": "Wald's may be inaccurate, and better ones are slow for so large a fit. confint() finds them.",
+    "deferred": "Wald's may be inaccurate, and better ones are slow for this fit. confint() finds them.",
     "failed": 'the profile likelihood could not be followed. Try confint(method="bootstrap").',
 }
 

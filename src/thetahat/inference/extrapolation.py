@@ -28,18 +28,19 @@ def path_ahead(values: Sequence[float], tangents: Sequence[Floats], goal: float)
     return np.where(np.isfinite(bent) & (growth < 3 * max(1, abs(ahead))), bent, straight)
 
 
-def change_left(distances: Sequence[float], values: Sequence[float], slopes: Sequence[float]) -> float:
+def change_left(distances: Sequence[float], values: Sequence[float], slopes: Sequence[float], noise: float) -> float:
     """A generous figure for all that a function has yet to change, on its way to infinity or to zero.
 
     `distances` lie on that way, with the function's values and derivatives there. The figure is twenty times the latest
-    change for a factor of e. If that change is dying away, it is three times what a power law would leave, and that
-    is still more than is left of a function as slow as one over the distance's logarithm.
+    change for a factor of e, unless that is growing and above the `noise`. If it is dying away, three times what a
+    power law would leave is enough, even for a function as slow as one over the distance's logarithm.
     """
     if len(distances) < 3:
         return math.inf
     rates = [distance * slope for distance, slope in zip(distances, slopes, strict=True)]
     spans = [abs(math.log(b / a)) for a, b in pairwise(distances)]
-    left = 20 * max(abs(rates[-1]), abs(values[-1] - values[-2]) / spans[-1])
+    before, last = np.diff(values)[-2:] / spans[-2:]
+    left = 20 * max(abs(rates[-1]), abs(last)) if last <= max(before, noise) else math.inf
     if not all(a and 0 < b / a < 1 for a, b in pairwise(rates)):
         return left
     slowest = max(span / math.log(a / b) for span, (a, b) in zip(spans, pairwise(rates), strict=True))

@@ -309,20 +309,36 @@ class Intervals:
                 p_value = 2 * float(ndtr(-modified.highest_root(target.straightened_zero, root)))
         return Interval(target.from_straightened(low), target.from_straightened(high), "rstar", p_value)
 
+    @cached_property
+    def _only_stairs(self) -> Stairs:
+        return Stairs(self.surface, self.surface.stepped)
+
+    def _stairs_for(self, target: Target) -> Stairs | None:
+        """With one change point, every profile goes stair by stair. With several, only their own do."""
+        surface = self.surface
+        if surface.stepped.sum() == 1 and (surface.flat == surface.stepped).all():
+            return self._only_stairs
+        own = target.coordinates & surface.stepped
+        return Stairs(surface, own) if own.any() else None
+
     def _by_profile(self, target: Target, profile: Profile, level: float, tested: bool) -> Interval:
         reference = calibration(self.solution, profile, self.nobs)
         root = reference.root(level)
-        stairs = Stairs(self.surface, target) if (target.coordinates & self.surface.stepped).any() else None
+        stairs = self._stairs_for(target)
         if stairs is not None:
-            low, high = stairs.interval(root)
+            ends = stairs.interval(profile.target, root)
         else:
-            low, high = (target.from_straightened(profile.value_at(end)) for end in (-root, root))
+            ends = profile.value_at(-root), profile.value_at(root)
+        low, high = map(target.from_straightened, ends)
         if profile.wraps:
             low, high = -math.inf, math.inf
         penalised = self.firth or self.solution.layout.unknowns.model.priors
         interval = Interval(low, high, "penalised profile" if penalised else "profile")
         if tested:
             with contextlib.suppress(ConvergenceError):
-                at_zero = (stairs or profile).highest_root(target.straightened_zero, root)
+                zero = target.straightened_zero
+                at_zero = (
+                    stairs.highest_root(profile.target, zero, root) if stairs else profile.highest_root(zero, root)
+                )
                 return interval._replace(p_value=reference.p_value(at_zero))
         return interval

@@ -25,7 +25,7 @@ _SETBACKS = 12  # failed climbs, after which a profile is given up
 _LONGEST_ON_A_LOG_SCALE = 10.0
 _SCOUTED_DROP = 0.3
 _CERTAIN = 39.0  # a root whose Normal tail underflows
-_CONCLUSIVE = 4.0  # a root whose p-value, under 0.0001, will do as a bound
+CONCLUSIVE = 4.0  # a root whose p-value, under 0.0001, will do as a bound
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +61,8 @@ class Profile:
         self._probes: dict[int, list[Probe]] = {}
         self._tangents: dict[Probe, Floats] = {}
         self._setbacks = 0  # how many more climbs may fail in the search at hand
+        self._sought = 0.0  # about the size of the root that it seeks
+        self._rises = False  # whether one of its failed climbs was above the profile so far
         self._uncrossed = math.inf  # how near to zero a climb across it has failed
 
     def at_root(self, root: float, tolerance: float = 1e-5) -> Probe:
@@ -91,7 +93,7 @@ class Profile:
 
         last = None
         with contextlib.suppress(ConvergenceError):
-            last = walk(max(needed, _CONCLUSIVE), hasty=False)
+            last = walk(max(needed, CONCLUSIVE), hasty=False)
             last = last if last.is_limit else walk(_CERTAIN, hasty=True)
         passed = [p for p in self._probes.get(side, []) if side * (value - p.value) > 0 and side * p.root > 1]
         roots = [side * (p.root + adjustment(p)) for p in passed]
@@ -148,7 +150,7 @@ class Profile:
         if scouts:
             point, value, unit = max(scouts, key=lambda scout: side * scout[1])
             start = Spot(point, self.surface.function(point, 2), peak.smooth)
-            if probe := self._probe(side, start, Pull(self.target, value, 0, unit / 8)):
+            if (probe := self._probe(side, start, Pull(self.target, value, 0, unit / 8))) and probe.spot.finished:
                 return probe
             raise failure()
         stuck = not self.spread > 0 or math.isinf(self.estimate)
@@ -162,10 +164,10 @@ class Profile:
         return min(reach, _LONGEST_ON_A_LOG_SCALE) if self._on_log_scale else reach
 
     def _probe(self, side: int, start: Spot, pull: Pull, hasty: bool = False) -> Probe | None:
-        spot = self.surface.pulled(start, pull, hasty)
-        if spot is None:
-            return None
+        spot = self.surface.attempt(start, pull, hasty)
         value = self.target.value(spot.point)
+        if not (spot.finished or (spot.sums.value > -math.inf and abs(value - pull.goal) < 10 * pull.width)):
+            return None
         top = self.surface.peak.sums.value
         rounding = 1e-10 * (abs(top) + self.surface.space.size) if self.surface.flat.any() else 0  # is no slope
         drop = top - spot.sums.value
@@ -197,7 +199,7 @@ class Profile:
         move += self._tangent(start) * (goal - self.target.value(start.spot.point + move))
         point = start.spot.point + move
         sums = surface.function(point, 2)
-        expected = (abs(start.root) + max(0, side * (goal - start.value)) / start.unit) ** 2 / 2
+        expected = np.square(abs(start.root) + max(0, side * (goal - start.value)) / start.unit) / 2
         drop = surface.peak.sums.value - sums.value - surface.linear_gain(sums, self.target)
         return Spot(point, sums) if drop < 2 * expected + _ASTRAY else None
 
@@ -208,7 +210,18 @@ class Profile:
         expected = start.force + (length / unit / unit if unit == start.unit else 0)
         width = unit / (100 if self.target.is_linear else 10)  # a narrow valley is slow to follow if it bends
         probe = self._probe(side, begin, Pull(self.target, start.value + length, expected, width), hasty)
-        return probe and replace(probe, asked=length)
+        if probe is None or (probe.value - start.value) * np.sign(length) < -0.1 * abs(length) - 10 * width:
+            return None
+        if probe.spot.finished:
+            return replace(probe, asked=length)
+        # Far short of the goal, it is enough that a climb gets as high as the profile was expected to be.
+        way, rise = side * (probe.value - start.value), abs(probe.root) - abs(start.root)
+        if hasty or not self.target.is_linear or not way > 0.5 * abs(length) > 0:
+            return None
+        self._rises |= rise < -_CLOSE
+        if not -_CLOSE <= rise <= way / start.unit + _CLOSE / 5 or abs(probe.root) > self._sought - 2 * _CLOSE:
+            return None
+        return replace(probe, asked=length, force=probe.root * rise / way, unit=way / rise if rise > 0 else math.inf)
 
     def _step(self, side: int, start: Probe, step: float, hasty: bool) -> Probe | None:
         """A step that fails is tried again shorter."""
@@ -216,7 +229,7 @@ class Profile:
         if self._heads_for_zero(start, step):  # a rate or a scale acts by its logarithm
             step = -_TOWARD_ZERO * start.value
         for attempt, length in enumerate(step * 0.4 ** np.arange(8)):
-            if self._setbacks <= 0 or (not stride and abs(length) < _DEAD_END * abs(start.value - self.estimate)):
+            if self._setbacks <= 0 or (not stride and abs(length) < _DEAD_END * self._stretch(start)):
                 break
             begin = self._predicted(side, start, start.value + length)
             if begin is None and attempt < 3:
@@ -227,13 +240,18 @@ class Profile:
             self._setbacks, stride = self._setbacks - 1, 0
         return None
 
+    def _stretch(self, probe: Probe) -> float:
+        """How far the profile has come; or if it is heading for zero, how far that is."""
+        way = abs(probe.value - self.estimate) or self.spread
+        return min(way, 10 * abs(probe.value) or way)
+
     def _leap(self, side: int, start: Probe, length: float) -> Probe | None:
         """Over a break in the path, from the nearest point at which no other coordinate has gone far."""
         tether = self.surface.tether(self.target)
         tame = (p for p in self._probes[side] if p.spot.attained and not tether.is_taut(p.spot.point))
-        return self._stepped(
-            side, start, length, min(tame, key=lambda p: abs(p.value - start.value), default=start).spot
-        )
+        begin = min(tame, key=lambda p: abs(p.value - start.value), default=start)
+        probe = self._stepped(side, start, length, begin.spot)
+        return probe if probe is not None and abs(probe.value - start.value - length) < abs(length) / 2 else None
 
     def _heads_for_zero(self, start: Probe, step: float) -> bool:
         return self._bends and start.value != 0 and step / -start.value > _TOWARD_ZERO
@@ -270,6 +288,7 @@ class Profile:
             if side not in self._probes:
                 self._probes[side] = [self._first(side)]
             probes, gains, self._setbacks, has_leapt = self._probes[side], [], setbacks, hasty
+            self._rises = False
             if probes[0].is_limit:
                 return probes[0]
             for attempt in range(_HASTY_STEPS if hasty else _STEPS):
@@ -278,7 +297,10 @@ class Profile:
                 shortfall, step = remaining(start)
                 if abs(shortfall) <= tolerance:
                     return start
+                self._sought = min(side * (start.root + shortfall), CONCLUSIVE)
                 step = math.copysign(min(abs(step), self._reach(side, start)), step)
+                if outer is None and math.isinf(start.unit) and start.asked and start.root:
+                    step = math.copysign(min(abs(step), 10 * abs(start.asked)), step)
                 if outer is not None:
                     near = self.estimate if inner is None else inner.value
                     if side * (outer.value - near) <= 1e-9 * self._reach(side, start):
@@ -291,7 +313,9 @@ class Profile:
                     self._across_zero(side, start, step) if self._heads_for_zero(start, step) and not hasty else None
                 )
                 if probe is None and outer is None:
-                    if (end := self._asymptote(side, abs(shortfall), self._setbacks < setbacks)) is not None:
+                    if (
+                        end := self._asymptote(side, abs(shortfall), 10 if self._setbacks < setbacks else 100)
+                    ) is not None:
                         return replace(start, value=end, is_limit=True)
                     if self._bends and not has_leapt and self._setbacks <= setbacks - 2:
                         # The others may be passing through infinity, as they do when a factor of decay reaches 1.
@@ -302,11 +326,13 @@ class Profile:
                     return start
                 if probe is None:
                     # This ridge has come to an end. Just beyond, there may be another.
-                    if hasty or inner is None or self._setbacks < 0:
+                    if hasty or inner is None:
                         raise failure()
-                    self._setbacks -= 1
-                    if (probe := self._leap(side, inner, 10 * _DEAD_END * (inner.value - self.estimate))) is None:
-                        raise failure()
+                    if self._setbacks >= 0:
+                        self._setbacks -= 1
+                        probe = self._leap(side, inner, side * 10 * _DEAD_END * self._stretch(inner))
+                    if probe is None:
+                        return self._lost(side, inner, outer, abs(remaining(inner)[0]))
                     if side * remaining(probe)[0] <= 0:
                         probes.append(probe)
                         return replace(probe, value=inner.value, unit=math.inf)
@@ -320,24 +346,38 @@ class Profile:
                         return self._limit(side, start, probe, blocked)
         raise failure()
 
-    def _asymptote(self, side: int, shortfall: float, struggling: bool) -> float | None:
-        """Infinity or zero, if the profile is heading there and will clearly not fall by the rest on its way."""
+    def _lost(self, side: int, inner: Probe, outer: Probe | None, shortfall: float) -> Probe:
+        """Nothing beyond is ruled out if the likelihood had turned upward, or had all but stopped falling."""
+        if self.target.is_linear and (self._rises or (outer is None and side * inner.force < 0)):
+            return replace(inner, value=side * math.inf, is_limit=True)
+        if (end := self._asymptote(side, shortfall, 1)) is None:
+            raise failure()
+        return replace(inner, value=end, is_limit=True)
+
+    def _asymptote(self, side: int, shortfall: float, spreads: float) -> float | None:
+        """Infinity or zero, if the profile is heading there and will clearly not fall by the rest on its way.
+
+        Within so many `spreads` of the estimate, a flat stretch is not taken for the way to infinity.
+        """
         if not self.target.is_linear or self.surface.flat.any():
             return None
-        last = sorted(self._probes[side], key=lambda p: side * p.value)[-1]
-        to_zero = self._nears_zero(side, last)
-        origin = 0 if to_zero else self.estimate
-        far = abs(last.value - origin) > (10 if struggling else 100) * self.spread > 0
-        if not (to_zero or far or (self._on_log_scale and struggling and side * last.value > 15)):
+        ordered = sorted(self._probes[side], key=lambda p: side * p.value)
+        last, to_zero = ordered[-1], self._nears_zero(side, ordered[-1])
+        origin = 0 if to_zero else ordered[0].value
+
+        def distance(probe: Probe) -> float:
+            return math.expm1(min(abs(probe.value - origin), 700)) if self._on_log_scale else abs(probe.value - origin)
+
+        if not (to_zero or distance(last) > spreads * (1 if self._on_log_scale else self.spread) > 0):
             return None
         spaced = [last]
-        for probe in sorted(self._probes[side], key=lambda p: -side * p.value):
-            ratio = (probe.value - origin) / (spaced[0].value - origin)
-            if len(spaced) < 3 and probe.root and ratio > 0 and abs(math.log(ratio)) > 0.5:
+        for probe in reversed(ordered[1:]):
+            beside = (probe.value - origin) * (last.value - origin) > 0
+            if len(spaced) < 3 and beside and abs(math.log(distance(probe) / distance(spaced[0]))) > 0.5:
                 spaced.insert(0, probe)
-        left = change_left(
-            [p.value - origin for p in spaced], [p.root**2 / 2 for p in spaced], [p.force for p in spaced]
-        )
+        slopes = [p.force / (1 + distance(p) * self._on_log_scale) for p in spaced]
+        noise = 1e-7 if self._on_log_scale else 1e-3  # the way in from the end of a range is flat at first
+        left = change_left([distance(p) for p in spaced], [p.root**2 / 2 for p in spaced], slopes, noise)
         if not math.sqrt(last.root**2 + 2 * left) < abs(last.root) + shortfall:
             return None
         return 0.0 if to_zero else side * math.inf

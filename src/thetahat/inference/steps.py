@@ -1,13 +1,13 @@
-"""The profile of a coordinate in which the likelihood is a staircase, as it is in a change point."""
+"""Profiles where the likelihood is a staircase in one coordinate, as it is in a change point."""
 
 import math
 from dataclasses import replace
 
 import numpy as np
 
-from thetahat.arrays import Floats
+from thetahat.arrays import Floats, Mask
 from thetahat.inference.estimands import Target
-from thetahat.inference.profile import Profile, failure
+from thetahat.inference.profile import CONCLUSIVE, Profile, failure
 from thetahat.inference.surface import Spot, Surface
 from thetahat.solve.newton import Ascent, Curvature, maximise, restricted
 
@@ -19,9 +19,9 @@ _STAIRS = 2000
 class Stairs:
     """No slope leads from one stair to the next, so each is visited, with the other coordinates refitted."""
 
-    def __init__(self, surface: Surface, target: Target) -> None:
-        self.surface, self.target, self.axis = surface, target, surface.stepped & target.coordinates
-        if self.axis.sum() > 1:
+    def __init__(self, surface: Surface, axis: Mask) -> None:
+        self.surface, self.axis = surface, axis
+        if axis.sum() > 1:
             raise failure()
         self.estimate = float(surface.peak.point[self.axis][0])
         self._space = replace(surface.space, free=surface.space.free & ~surface.flat)
@@ -46,8 +46,11 @@ class Stairs:
         with np.errstate(all="ignore"):
             return max(0.0, self.surface.peak.sums.value - self._top(position).value)
 
-    def _within(self, side: int, allowed: float) -> list[float]:
-        """Places on the stairs whose drop is allowed, out to the furthest, though some between may not be."""
+    def _within(self, side: int, allowed: float, exact: bool) -> list[float]:
+        """Places on the stairs whose drop is allowed, out to the furthest, though some between may not be.
+
+        If `exact`, the last is at the very edge of its stair.
+        """
         position, inner, outer = self.estimate, [self.estimate], None
         for _ in range(_STAIRS):
             ahead = self.surface.to_next_edge(self._placed(position), np.where(self.axis, side, 0.0))
@@ -62,6 +65,8 @@ class Stairs:
                 break
         else:
             raise failure()
+        if not exact:
+            return inner
         if outer is None:
             return [*inner, side * math.inf]
         last = inner[-1]
@@ -70,37 +75,60 @@ class Stairs:
             last, outer = (middle, outer) if self.drop(middle) <= allowed else (last, middle)
         return [*inner, last]
 
-    def highest_root(self, value: float, needed: float) -> float:
+    def highest_root(self, target: Target, value: float, needed: float) -> float:
         """The lowest root at which the interval, which spans all the stairs allowed, reaches a value."""
-        side, drop = 1 if value > self.estimate else -1, self.drop(value)
-        further = (p for p in self._within(side, min(drop, needed**2 / 2)) if 0 < side * (p - value) < math.inf)
-        return math.sqrt(2 * min([drop, *map(self.drop, further)]))
+        if (target.coordinates & self.axis).any():
+            side, drop = 1 if value > self.estimate else -1, self.drop(value)
+            places = self._within(side, min(drop, needed**2 / 2), exact=True)
+            return math.sqrt(2 * min([drop, *(self.drop(p) for p in places if 0 < side * (p - value) < math.inf)]))
+        side, lowest = np.sign(value - target.value(self.surface.peak.point)), max(needed, CONCLUSIVE) + 1
+        for position in sorted(self._places(lowest**2 / 2, exact=False), key=self.drop):
+            if (root := math.sqrt(2 * self.drop(position))) >= lowest:
+                break
+            if (profile := self._on_stair(target, position)) is not None and side * (value - profile.estimate) > 0:
+                root = math.hypot(root, profile.highest_root(value, lowest))
+            lowest = min(lowest, root)
+        return lowest
 
-    def interval(self, root: float) -> tuple[float, float]:
+    def _places(self, allowed: float, exact: bool) -> set[float]:
+        return {position for side in (-1, 1) for position in self._within(side, allowed, exact)}
+
+    def interval(self, target: Target, root: float) -> tuple[float, float]:
         """The target's extremes over all the stairs that are allowed."""
         allowed = root * root / 2
-        positions = {position for side in (-1, 1) for position in self._within(side, allowed)}
-        with np.errstate(all="ignore"):
-            values = np.array([self._extremes(position, allowed) for position in positions])
+        places = self._places(allowed, exact=bool((target.coordinates & self.axis).any()))
+        values = np.array([self._extremes(target, position, allowed) for position in places])
         if np.isnan(values).any():
             raise failure()
         return float(values.min()), float(values.max())
 
-    def _extremes(self, position: float, allowed: float) -> tuple[float, float]:
+    def _extremes(self, target: Target, position: float, allowed: float) -> tuple[float, float]:
         """On one stair, where the other coordinates have the rest of the drop to spend."""
-        surface, target, free = self.surface, self.target, self._space.free
-        if target.coordinates.sum() == 1:
+        if (target.coordinates == self.axis).all():
             row = target.rows @ self.axis
             moves = np.where(row, row * (position - self.estimate), 0)
-            return (target.of_arguments(target.arguments(surface.peak.point) + moves),) * 2
-        if math.isinf(position) or (target.coordinates & ~self.axis & ~free).any():
+            return (target.of_arguments(target.arguments(self.surface.peak.point) + moves),) * 2
+        if (profile := self._on_stair(target, position)) is None:
+            return -math.inf, math.inf
+        rest = math.sqrt(2 * (allowed - self.drop(position)))
+        ends = profile.value_at(-rest), profile.value_at(rest)
+        return (-math.inf, math.inf) if profile.wraps else ends
+
+    def _on_stair(self, target: Target, position: float) -> Profile | None:
+        """None if no row there depends on the target, as none does on the level beyond the last change."""
+        surface = self.surface
+        if math.isinf(position) or (target.coordinates & ~self.axis & ~self._space.free).any():
             raise failure()
         point = self._top(position).point
         peak = Spot(point, surface.function(point, 2))
-        if not (curvature := Curvature(restricted(peak.sums.hessian, surface.regular))).definite:
+        idle = surface.regular & ~peak.sums.hessian.any(axis=0)
+        if (target.coordinates & idle).any():
+            if not target.is_linear:
+                raise failure()
+            return None
+        regular, space = surface.regular & ~idle, replace(self._space, free=self._space.free & ~idle)
+        if not (curvature := Curvature(restricted(peak.sums.hessian, regular))).definite:
             raise failure()
-        spread = np.zeros_like(surface.root)
-        spread[surface.regular] = curvature.root_of_inverse()
-        profile = Profile(replace(surface, peak=peak, space=self._space, root=spread), target)
-        rest = math.sqrt(2 * (allowed - self.drop(position)))
-        return profile.value_at(-rest), profile.value_at(rest)
+        spread = np.zeros((len(point), int(regular.sum())))
+        spread[regular] = curvature.root_of_inverse()
+        return Profile(replace(surface, peak=peak, space=space, regular=regular, root=spread), target)

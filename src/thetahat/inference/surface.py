@@ -79,6 +79,7 @@ class Spot(NamedTuple):
     sums: Sums  # without any pull
     smooth: bool = True  # found with no regard to kinks or walls
     attained: bool = True  # and not merely approached, as some coordinate runs off to infinity
+    finished: bool = True  # if not, it shows only that the maximum is at least this high
     eased: Sequence[Floats] = ()  # where it lies at each stage of softening the kinks and walls
 
 
@@ -130,8 +131,13 @@ class Surface:
         """Whether the maxima near a spot lie on a smooth path through it, with no edge or end to hold them."""
         return spot.smooth and not self._is_kinked and not self.dormant(spot).any()
 
-    def pulled(self, start: Spot, pull: Pull, hasty: bool = False) -> Spot | None:
-        """None if the climb fails. A hasty one gets only a few of Newton's steps."""
+    def pulled(self, start: Spot, pull: Pull) -> Spot | None:
+        """None if the climb fails."""
+        spot = self.attempt(start, pull)
+        return spot if spot.finished else None
+
+    def attempt(self, start: Spot, pull: Pull, hasty: bool = False) -> Spot:
+        """As high as a climb gets. A hasty one has only a few of Newton's steps."""
         point = self._awake(start, pull.target)
         passes = _HASTY_PASSES if hasty else _PASSES * (1 if pull.target.is_linear else 4)
         if start.smooth and not self._is_kinked:
@@ -139,9 +145,9 @@ class Surface:
             if _has_arrived(ascent):
                 return self._spot(ascent, pull)
             if hasty or not self._is_near_a_wall(ascent.point):
-                return None
+                return Spot(ascent.point, self.function(ascent.point, 2), attained=False, finished=False)
         if hasty or not edges_of(self.objective):
-            return None
+            return start._replace(finished=False)
         if start.eased and point is start.point:
             point = start.eased[0]
         elif self.objective.likelihood.walls:
@@ -186,7 +192,7 @@ class Surface:
         layout = self.objective.layout
         return layout.coordinates_under(separation(layout.unknowns).bending)
 
-    def _followed_in(self, point: Floats, pull: Pull, passes: int, earlier: Sequence[Floats]) -> Spot | None:
+    def _followed_in(self, point: Floats, pull: Pull, passes: int, earlier: Sequence[Floats]) -> Spot:
         """The maximum with the kinks and walls softened, by less at each stage. `earlier` are a nearby one's stages."""
         if self.objective.likelihood.walls:
             point = self._along_the_walls(point, pull)
@@ -196,17 +202,16 @@ class Surface:
             if stage > 1:  # the top moves in proportion to the softness
                 before, last, softness = _SOFTNESSES[stage - 2 : stage + 1]
                 starts.append(point + (point - tops[-2]) * (softness - last) / (last - before))
-            if stage and earlier:
+            if 0 < stage < len(earlier):
                 starts.append(point + (earlier[stage] - earlier[stage - 1]))
             if len(starts) > 1:
                 heights = np.array([softened(each, 0).value + pull(each, 0).value for each in starts])
                 point = starts[np.nan_to_num(heights, nan=-np.inf).argmax()]
             ascent = self._climb(softened, pull, point, _ROUGHLY * _SOFTNESSES[stage], passes)
-            if ascent.outcome == "exhausted":
-                return None
             tops.append(point := ascent.point)
-        sums = self.function(point, 2)
-        return Spot(point, sums, smooth=False, eased=tops) if _has_arrived(ascent) else None
+            if ascent.outcome == "exhausted":
+                break
+        return Spot(point, self.function(point, 2), smooth=False, finished=_has_arrived(ascent), eased=tops)
 
     def _is_near_a_wall(self, point: Floats) -> bool:
         if not (walls := self.objective.likelihood.walls):

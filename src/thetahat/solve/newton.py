@@ -64,6 +64,8 @@ class Curvature:
         """Newton's step. Where the function is not concave, curvatures count by their size, so it goes uphill."""
         if self.definite or (self._factored.pivot > 4 * EPS and not gradient[self._factored.empty].any()):
             return self._factored.solve(gradient)
+        if not np.isfinite(self.scaled).all():
+            return np.full(len(gradient), np.nan)
         values, vectors = np.linalg.eigh(self.scaled)
         scaled: Floats = vectors @ (vectors.T @ (gradient / self.scale) / np.maximum(np.abs(values), 1e-13))
         return scaled / self.scale
