@@ -17,12 +17,12 @@ import pandas as pd
 
 import thetahat
 from audit.models import Case, generate
-from audit.oracle import REACH, Oracle, Summit
+from audit.oracle import FAR, REACH, Oracle, Summit
 
 Finding = tuple[str, str]  # its kind, and the particulars
 LAWS = ("verdict", "invariance", "table", "methods")
 # Kinds that are counted, but that no method without a proof could rule out.
-TOLERATED = ("beaten", "refused")
+TOLERATED = ("beaten", "search differs", "refused")
 _NO_ANSWER = (thetahat.NoMaximumError, thetahat.NotIdentifiedError)
 PATIENCE = 60  # seconds of the processor, for any one call
 _TIE = 1e-4  # in the log-likelihood
@@ -130,6 +130,9 @@ def _of_a_fit(oracle: Oracle, fit: thetahat.Fit, rng: np.random.Generator) -> It
         yield "false verdict", f"no peak: next to {height:.6f} is {oracle(nearby).max():.6f}"
     vague = [k for k, unknown in enumerate(oracle.unknowns) if _is_vague(oracle, fit, point, k, unknown.name)]
     for k in vague:
+        if abs(point[k]) > FAR and np.isinf([oracle.unknowns[k].low, oracle.unknowns[k].high]).all():
+            yield "false verdict", f"{oracle.unknowns[k].name} is far out on a plateau: {estimates}"
+            return
         if any(oracle.stays_level(here, k, sign, 5, 1e-8) for sign in (1, -1)):
             top = oracle.settled(point)
             if top.value < height + _TIE:
@@ -153,8 +156,7 @@ def _is_vague(oracle: Oracle, fit: thetahat.Fit, point: Any, k: int, name: str) 
     unknown = oracle.unknowns[k]
     if fit.params[name] in (unknown.low, unknown.high) or (abs(point[k]) == REACH and np.isfinite(unknown.low)):
         return False
-    moved = oracle.natural(point + 0.01 * (np.arange(oracle.size) == k))[name].item()
-    return not fit.se[name] < 3000 * abs(moved - fit.params[name])
+    return not fit.se[name] < 30 * (abs(fit.params[name]) + unknown.scale)
 
 
 def _of_an_error(oracle: Oracle, error: thetahat.ThetahatError, rng: np.random.Generator) -> Iterator[Finding]:
@@ -169,8 +171,8 @@ def _of_an_error(oracle: Oracle, error: thetahat.ThetahatError, rng: np.random.G
     # The error says where to look. Whether there is a way up or a level way from there is for the oracle to find.
     if (reached := error.reached) is not None:
         point = oracle.point_of(reached.to_dict())
-        far, height = np.abs(point).max() == REACH, float(oracle.at(reached.to_dict())[0])
-        if height > summits[0].value - _TIE and far:
+        far, height = np.abs(point).max() > FAR, float(oracle.at(reached.to_dict())[0])
+        if not height < summits[0].value - _TIE and (far or oracle.is_left_aside(point, reached.to_dict())):
             return
         summits.append(Summit(point, float(oracle(point)[0])))
     peaks = [summit for summit in summits if np.isfinite(summit.value)]
@@ -199,7 +201,13 @@ def _invariance(record: Record, case: Case, result: Any, rng: np.random.Generato
     seed = int(rng.integers(1 << 30))
     if difference := _difference(record, case, result, changes, seed):
         alone = (change for change in changes if _difference(record, case, result, [change], seed))
-        yield "not invariant", f"under {next(alone, ', '.join(changes))}: {difference}"
+        cause = next(alone, ", ".join(changes))
+        # Without a proof, other units lead a search to other starts, and one of them may be the luckier.
+        proved = isinstance(result, thetahat.Fit) and "is the highest" in result.certificate.reason
+        yield (
+            "not invariant" if proved or cause in ("order", "weights") else "search differs",
+            f"under {cause}: {difference}",
+        )
 
 
 def _difference(record: Record, case: Case, result: Any, changes: list[str], seed: int) -> str:

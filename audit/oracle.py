@@ -11,6 +11,7 @@ from audit.arguments import Values, evaluated, with_terms
 from audit.models import Case
 
 REACH = 12.0  # of each coordinate; beyond it SciPy's densities lose their digits
+FAR = 7.0  # a thousand times an unknown's typical size, or a thousandth
 _IMPOSSIBLE = 1e12
 _STEP = 1e-6
 
@@ -179,14 +180,15 @@ class Oracle:
                 return False
         return True
 
-    def is_left_aside(self, point: Any) -> bool:
+    def is_left_aside(self, point: Any, exactly: Values | None = None) -> bool:
         """Whether the point is in a corner that docs/verdicts.md says the search leaves aside."""
-        case, values = self.case, self.columns | self.natural(point)
+        case, values = self.case, self.columns | (exactly or self.natural(point))
         y = case.data["y"]
         if not case.discrete and self.exact.any():
             # A spike on a few rows is the mark of a likelihood that is unbounded.
-            spike = np.ravel(self.rows(values))[self.exact].max()
-            if spike > -np.log(1e-3 * np.median(np.abs(y - np.median(y))) + 1e-300):
+            spike = np.fmax.reduce(np.ravel(self.rows(values))[self.exact])
+            narrowest = 1e-2 if np.abs(point).max() == REACH else 1e-3
+            if spike > -np.log(narrowest * np.median(np.abs(y - np.median(y))) + 1e-300):
                 return True
         checks = {"crosses_pole": lambda v: np.min(v) < 0 < np.max(v), "too_fast": _too_fast}
         for part in case.parts:

@@ -63,19 +63,21 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool, trie
         return peak
     if flat.any():
         raise _flatness(objective, peak, directions, flat)
-    running = moving
-    for k in np.flatnonzero(doubtful & ~moving)[:_MOST_PROBED] if not moving.any() else ():
+    if moving.any():
+        raise _runaway(objective, peak, peak.ascent.step[:, None], moving)
+    for k in np.flatnonzero(doubtful)[:_MOST_PROBED].tolist():
         stride = 0.5 * (1 if layout.unitless[k] else abs(peak.point[k]) + abs(peak.point[k] - start[k]) or 1)
-        walks = [walked(objective, peak, int(k), sign * stride) for sign in (1, -1)]
+        walks = [walked(objective, peak, k, sign * stride) for sign in (1, -1)]
         if (top := max(walks, key=lambda walk: walk.value)).value > peak.value + 1e-3 and tries:
             return examined(objective, followed(objective, top), start, proved, tries - 1)
         level = [walk for walk in walks if walk.ascent.level]
-        if len(level) == 2 and (peak.ends or _cancels(objective, start, int(k))):
+        if len(level) == 2 and (peak.ends or _cancels(objective, start, k)):
             raise _undetermined(objective, peak, [layout.coordinates[k]])
         if level:
             raise _runaway(objective, peak, level[0].ascent.step[:, None], level[0].ascent.moving)
-    if running.any():
-        raise _runaway(objective, peak, peak.ascent.step[:, None], running)
+        # Only a profile that was seen to fall on both sides vouches for a peak.
+        if curvature.definite and not all(walk.ascent.outcome == "exhausted" for walk in walks):
+            raise _runaway(objective, peak, np.diag(doubtful)[:, doubtful] * 1.0, doubtful)
     if not curvature.definite:
         directions = np.zeros((layout.size, 1))
         directions[smooth, 0] = curvature.weakest()[1]
@@ -164,14 +166,19 @@ def _failure(objective: Objective, peak: Peak, start: Floats) -> ThetahatError:
     # The start of a perfect fit is itself far out.
     travel = np.where(layout.bounded & peak.free & (np.abs(peak.point) > 30), peak.point, travel)
     far = layout.unitless & (np.abs(travel) > 12)
-    if far.any() or (family.degenerate and ascent.outcome != "infeasible"):
+    # A likelihood that is unbounded keeps its slope in the logarithm of what shrinks.
+    growing = far.any() and not (np.abs(objective(peak.point, 1).gradient[far]) < 0.01).all()
+    if growing or (family.degenerate and ascent.outcome != "infeasible" and not far.any()):
         names = involved(layout, (travel * far)[:, None], far)
         course = f" as {listing(names)} run{'s' * (len(names) == 1)} off" if names else ""
-        cause = f"because {family.degenerate}" if family.degenerate else "as it can when some rows are fitted exactly"
+        cause = f"when {family.degenerate}" if family.degenerate else "when some rows are fitted exactly"
         return NoMaximumError(
-            f"There is no maximum: from every start the likelihood kept growing{course}, {cause}. "
+            f"There is no maximum: no start led to a peak, and the likelihood kept growing{course}, as it can {cause}. "
             "Fix or bound a parameter, add a prior, or use a simpler model."
         )
+    far |= ~layout.unitless & (np.abs(travel) > 1e4 * np.abs(start).max())
+    if far.any():
+        return _runaway(objective, peak, (travel * far)[:, None], far)
     if ascent.outcome != "infeasible":
         directions, flat = flat_directions(
             sensitivities(objective, peak.point), peak.free & objective.unrestrained, 1e-5

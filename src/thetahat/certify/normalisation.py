@@ -29,14 +29,13 @@ _TERMS = 100_000  # of a mass function that are added up on either side of the d
 @dataclass(frozen=True)
 class _Total:
     value: float
-    allowance: float  # for mass that floating point cannot reach, beside a singular end
+    allowance: float  # for the rule's own error, and for mass that floating point cannot reach beside a singular end
     undefined: bool  # the function is negative, or has no value, somewhere inside its support
     cuts: Floats
     below: Floats  # the integral up to each cut
 
-    @property
-    def sound(self) -> bool:
-        return abs(self.value - 1) <= TOLERANCE + self.allowance and not self.undefined
+    def is_one(self, tolerance: float = TOLERANCE) -> bool:
+        return abs(self.value - 1) <= tolerance + self.allowance and not self.undefined
 
 
 def _own_laws(law: Law) -> list[Law]:
@@ -46,7 +45,8 @@ def _own_laws(law: Law) -> list[Law]:
 
 @on_a_sample
 def is_normalised(objective: Objective, point: Floats) -> bool:
-    return _Integrator(objective).holds(point)
+    """Roughly, since a search also meets far places where the density is too sharp to integrate well."""
+    return _Integrator(objective).holds(point, 100 * TOLERANCE)
 
 
 @on_a_sample
@@ -103,14 +103,14 @@ class _Integrator:
         orders = [np.argsort(inputs[variable]) for variable in by_row]
         self.rows = sorted({int(order[k]) for order in orders[:4] for k in (0, len(order) // 2, -1)}) or [0]
 
-    def holds(self, point: Floats) -> bool:
-        return all(self._total(law, row, point).sound for law in self.laws for row in self.rows)
+    def holds(self, point: Floats, tolerance: float = TOLERANCE) -> bool:
+        return all(self._total(law, row, point).is_one(tolerance) for law in self.laws for row in self.rows)
 
     def check(self, point: Floats) -> None:
         for law in self.laws:
             for row in self.rows:
                 total = self._total(law, row, point)
-                if not total.sound:
+                if not total.is_one():
                     raise self._error(law, total, point)
                 self._check_tails(law, row, point, total)
 
@@ -143,7 +143,7 @@ class _Integrator:
             quantiles = [sample.quantile(q) for q in np.linspace(0, 1, 17)]
             cuts = np.unique([*quantiles, *(own + ladder), *breaks])
             cuts = cuts[(cuts > low) & (cuts < high)]
-            pieces = _integrals(density, list(pairwise([low, *cuts, high])), sample.spread)
+            pieces, doubt = _integrals(density, list(pairwise([low, *cuts, high])), sample.spread)
             ends = np.array(
                 [end * (1 + s * 4 * EPS * np.sign(end)) for end, s in ((low, 1), (high, -1)) if np.isfinite(end)]
             )
@@ -153,7 +153,7 @@ class _Integrator:
             )
             probes = np.linspace(max(low, first), min(high, last), 203)[1:-1]
             undefined = bool(np.isnan(density(probes)).sum() > 1)
-            return _Total(float(pieces.sum()), float(allowance), undefined, cuts, pieces.cumsum()[:-1])
+            return _Total(float(pieces.sum()), float(allowance) + doubt, undefined, cuts, pieces.cumsum()[:-1])
 
     def _check_tails(self, law: Law, row: int, point: Floats, total: _Total) -> None:
         seen = self.objective.likelihood.observation
@@ -193,8 +193,11 @@ def _beyond(terms: Floats, last: float, end: float) -> float:
     return float(terms[-1] * last / (power - 1)) if power > 1 else math.inf
 
 
-def _integrals(density: Any, pieces: list[tuple[float, float]], scale: float) -> Floats:
-    """Each piece is measured from a finite end, in units of the data's spread."""
+def _integrals(density: Any, pieces: list[tuple[float, float]], scale: float) -> tuple[Floats, float]:
+    """Each piece's integral, and a bound on their errors, which is small unless the density jumps or oscillates.
+
+    A piece is measured from a finite end, in units of the data's spread.
+    """
     from scipy.integrate import tanhsinh
 
     low, high = np.array(pieces, dtype=float).T
@@ -206,4 +209,4 @@ def _integrals(density: Any, pieces: list[tuple[float, float]], scale: float) ->
     result = tanhsinh(
         integrand, (low - origin) / scale, (high - origin) / scale, args=(origin,), atol=1e-10, maxlevel=8
     )
-    return np.nan_to_num(result.integral, nan=np.inf)  # type: ignore[no-any-return]
+    return np.nan_to_num(result.integral, nan=np.inf), min(10 * float(np.nansum(result.error)), 100 * TOLERANCE)

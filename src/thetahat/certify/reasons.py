@@ -6,7 +6,7 @@ from thetahat.certify.solution import Certificate
 from thetahat.language.spelling import listing
 from thetahat.objective import Objective
 from thetahat.solve.peak import Peak
-from thetahat.solve.search import Search
+from thetahat.solve.summits import Search
 from thetahat.solve.symmetry import canonical
 
 REGULAR = "The score is zero and the curvature negative"

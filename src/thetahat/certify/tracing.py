@@ -21,7 +21,7 @@ from thetahat.solve.multistart import first_starts
 from thetahat.solve.newton import Ascent
 from thetahat.solve.peak import Peak
 from thetahat.solve.prior_starts import inside
-from thetahat.solve.search import Search
+from thetahat.solve.summits import Search
 from thetahat.solve.trail import GaussianSums, Trail
 from thetahat.solve.wide import climb_by_rows, is_wide
 from thetahat.symbolic.concavity import global_argument

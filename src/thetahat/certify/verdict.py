@@ -20,8 +20,9 @@ from thetahat.objective import Objective
 from thetahat.solve.firth import firth as solve_firth
 from thetahat.solve.peak import Peak, refreshed
 from thetahat.solve.positions import check_start
-from thetahat.solve.search import Search, search
+from thetahat.solve.search import search
 from thetahat.solve.starts import starting_points
+from thetahat.solve.summits import Search
 from thetahat.solve.symmetry import canonical
 from thetahat.symbolic.unknowns import RESPONSE
 
@@ -74,13 +75,14 @@ def certified(
 
     `asked` names the parameters that were given a start, whose choice among equal peaks is respected.
     """
-    peak, start, own = found.best, found.summits[0].start, objective.model.family.own
+    peak, start, own = found.best, found.guess, objective.model.family.own
     if peak.ascent.outcome == "infeasible" and peak.value != np.inf:
         _require_feasible(objective, peak.point)
     if collapse is not None and (not peak.ascent.level or peak.ends):
         raise collapse
     if own:
-        check_normalised(objective, peak.point if peak.ascent.outcome == "converged" else start)
+        if peak.ascent.outcome != "converged":
+            check_normalised(objective, start)
         check_normalised_around(objective, peak.point)
     if perfect := point_mass(objective, peak.point, suspected=peak.ascent.outcome != "converged"):
         return perfect
@@ -88,7 +90,7 @@ def certified(
         return _unbounded_at_an_end(objective, peak, upper=bool(peak.point[0] > start[0]))
     examine = examined if objective.corners is None else examined_at_corners
     peak = examine(objective, peak, start, proved=found.proof is not None)
-    if own and found.best.ascent.outcome != "converged":
+    if own:
         check_normalised(objective, peak.point)
     peak = _in_canonical_form(objective, refreshed(objective, peak), asked)
     certificate = certificate_of(objective, peak, found)

@@ -15,6 +15,7 @@ from thetahat.objective import Objective
 from thetahat.solve.accidents import divisors_and_phases
 
 Score = Callable[[Floats], Floats]  # from candidates, one a row, to how good each is; NaN for impossible
+_MOST_COLUMNS = 4  # that lend their sizes to one draw
 _MOST_PAIRS = 66  # that are varied, since their number grows with the square of the parameters
 
 
@@ -37,7 +38,10 @@ class Cloud:
         """A parameter is usually a pure number, a place in a column, or a column's size to some power."""
         rng = self.rng
         kinds = [10 ** rng.uniform(-1, 1, count), rng.normal(1, 1, count)]
-        for column in self.columns:
+        columns = self.columns
+        if len(columns) > _MOST_COLUMNS:
+            columns = [columns[k] for k in rng.choice(len(columns), _MOST_COLUMNS, replace=False)]
+        for column in columns:
             extent, size = np.ptp(column) or 1.0, np.abs(column).mean() or 1.0
             place = rng.choice(column, count) + extent * rng.normal(0, 0.01, count) * rng.integers(0, 2, count)
             length = extent * 10 ** rng.uniform(-2, 0.7, count)
@@ -55,10 +59,10 @@ class Cloud:
                 np.where(rng.random(count) < 0.3, outside, rare),
             ]
         # Pure numbers keep their share however many columns there are.
-        odds = np.r_[[1.5 * len(self.columns) + 1e-9] * 2, np.ones(len(kinds) - 2)]
+        odds = np.r_[[1.5 * len(columns) + 1e-9] * 2, np.ones(len(kinds) - 2)]
         if self.has_waves:
             # A wave has peaks at even steps of its frequency, all the way up to the sampling limit.
-            for column in self.columns:
+            for column in columns:
                 limit = np.pi / np.median(np.diff(np.unique(column))) if np.ptp(column) else 1.0
                 frequency = rng.uniform(0, limit, count)
                 kinds += [frequency, frequency / math.tau, math.tau / frequency, rng.uniform(0, math.tau, count)]
@@ -105,7 +109,7 @@ class Cloud:
         scores = _comparable(score(candidates))
         chosen = np.argsort(-scores)[: 2 * count]
         candidates, scores = candidates[chosen], scores[chosen]
-        children = 8 + 2 * width
+        children = 8 + 2 * min(width, 12)
         for generation in range(2 * min(width, 4)):
             brood = np.repeat(candidates, children, axis=0)
             changed = rng.integers(width, size=(len(brood), 1)) == np.arange(width)

@@ -21,6 +21,7 @@ from thetahat.symbolic.calculus import derivative, is_affine
 
 ROWS, CLOUD_ROWS = 1000, 160
 LINEAGES = 10
+_MANY = 15  # parameters, beyond which there are fewer lineages
 _HOPELESS = 1e100  # a residual where the curve has no value
 
 
@@ -103,6 +104,8 @@ class Curve:
         """Local fits from all over, best first."""
         if not self.nonlinear or not len(self.target):
             return [self.refine(point)[0] if len(self.target) else point]
+        # A lineage's cost grows with the square of the parameters, and its chance of finding them all falls.
+        lineages = max(1, min(lineages, LINEAGES * _MANY**2 // (len(self.linear) + len(self.nonlinear)) ** 2))
         rows = spread_rows(len(self.target), CLOUD_ROWS)
         few = self.objective.take(rows)
         columns = [column for variable, column in few.rows.columns.items() if variable in self.curve.inputs]
@@ -123,7 +126,10 @@ class Curve:
             return self.refine(few.layout.holding(start))
 
         with np.errstate(all="ignore"):
-            fits = [*map(refined, cloud.best(score, lineages)), *map(refined, wider.best(score, lineages // 3))]
+            fits = [
+                *map(refined, cloud.best(score, lineages)),
+                *map(refined, wider.best(score, lineages // 3) if lineages > 2 else ()),
+            ]
             # With several terms, a good fit often has all but one in place.
             varied: list[float] = []
             for _ in range(min(6, 2 * (len(self.nonlinear) - 2)) * (lineages == LINEAGES)):

@@ -21,7 +21,7 @@ from thetahat.solve.rough import climb_together
 from thetahat.solve.scan import rescanned
 from thetahat.solve.staging import carried_over
 from thetahat.solve.starts import starting_points
-from thetahat.solve.summits import Admissible, Summit, Tally
+from thetahat.solve.summits import Admissible, Search, Summit, Tally
 from thetahat.solve.valley import followed
 
 UNSEEN = 0.01  # the share of all starts that may be expected to lead to peaks not yet found
@@ -43,11 +43,8 @@ def first_starts(
 @on_a_sample
 def explore(
     objective: Objective, start: Mapping[str, float], rng: np.random.Generator, admissible: Admissible | None
-) -> tuple[list[Summit], int]:
-    """The distinct summits, the best first, and the number of starts.
-
-    The rows are first put in the order of their values, so that neither their own order nor their weights can matter.
-    """
+) -> Search:
+    """The rows are first put in the order of their values, so that neither their order nor their weights can matter."""
     objective = replace(objective, rows=objective.rows.in_order_of_values())
     guesses = first_starts(objective, start, rng, thorough=True)
     return _Multistart(Tally(objective, admissible, guesses[0] if start else None), guesses, rng).run()
@@ -76,11 +73,11 @@ class _Multistart:
         self.basins: list[_Basin] = []
         self.starts, self.spent = 1, 0.0
 
-    def run(self) -> tuple[list[Summit], int]:
+    def run(self) -> Search:
         tally, objective, guesses = self.tally, self.objective, self.guesses
         first = tally.add(ascend_on_stair(objective, guesses[0], self.to_walls, 100), guesses[0]).peak
         if not objective.layout.free.any() or (first.value == -np.inf and len(guesses) == 1):
-            return tally.ranked(), 1
+            return Search(tally.ranked(), guesses[0])
         self.surface = self._smoothed(first.point if first.ascent.level else guesses[0])
         self.functions, draws = ManyPoints(self.surface), Draws(objective, guesses[0], self.rng)
         if first.ascent.outcome == "converged" and self.surface is objective:
@@ -102,9 +99,13 @@ class _Multistart:
             s.peak.ascent.outcome == "converged" and not s.peak.ends for s in tally.summits
         ):
             for guess in guesses[:3]:
-                tally.add(ascend(objective, guess, iterations=60), guess)
                 self.starts += 1
-        return tally.ranked(), self.starts
+                if (
+                    tally.add(ascend(objective, guess, iterations=60), guess).peak.ascent.level
+                    and self.spent > 2 * BUDGET
+                ):
+                    break
+        return Search(tally.ranked(), guesses[0], self.starts)
 
     def _smoothed(self, point: Floats) -> Objective:
         objective = self.objective
@@ -135,7 +136,8 @@ class _Multistart:
 
     def _round(self, starts: list[Floats]) -> None:
         unitless = self.objective.layout.unitless
-        climbs = climb_together(self.functions, np.array(starts), self.free, unitless, _ROUGH_STEPS, _SAME_HEIGHT / 5)
+        steps = int(np.clip(20 * BUDGET / self.seconds / len(starts), 8, _ROUGH_STEPS))
+        climbs = climb_together(self.functions, np.array(starts), self.free, unitless, steps, _SAME_HEIGHT / 5)
         self.spent += self.seconds * climbs.evaluations + BUDGET / 8
         for start, point, height, arrived in zip(starts, climbs.points, climbs.values, climbs.arrived, strict=True):
             if height == -np.inf:

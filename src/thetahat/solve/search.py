@@ -1,7 +1,7 @@
 """The highest peak: from one start where a proof allows it, and otherwise from as many as it takes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,29 +9,13 @@ from thetahat.arrays import Floats
 from thetahat.objective import Objective
 from thetahat.solve.ascent import ascend, ascend_on_stair
 from thetahat.solve.multistart import explore, first_starts
-from thetahat.solve.peak import Peak
 from thetahat.solve.scan import rescanned
 from thetahat.solve.staging import approached, carried_over, first_sample, is_smooth, next_sample
-from thetahat.solve.summits import Admissible, Summit, Tally
+from thetahat.solve.summits import Admissible, Search, Summit, Tally
 from thetahat.symbolic.concavity import global_argument
 
 FINALISTS = 3  # distinct peaks of a sample that go on to more rows
 _CONTENDING = 30.0  # the most by which a finalist's log-likelihood may trail on the sample
-
-
-@dataclass(frozen=True)
-class Search:
-    summits: list[Summit]  # distinct, and the best first
-    starts: int  # how many were tried
-    proof: str | None  # why the best is the highest there is
-
-    @property
-    def best(self) -> Peak:
-        return self.summits[0].peak
-
-    @staticmethod
-    def of_one(peak: Peak, start: Floats, proof: str | None) -> "Search":
-        return Search([Summit(peak, start)], 1, proof)
 
 
 def search(objective: Objective, start: Mapping[str, float], seed: int, admissible: Admissible | None = None) -> Search:
@@ -60,31 +44,29 @@ def _search(
         if whole.prior is not None and sample is not whole:  # against which the whole prior would weigh too much
             sample = replace(sample, prior_weight=whole.prior_weight * sample.rows.size / whole.rows.size)
         if thorough:
-            summits, count = explore(sample, start, rng, admissible)
+            found = explore(sample, start, rng, admissible)
         else:
             starts = first_starts(sample, start, rng, thorough=False)
             if admissible is None and sample is not whole and whole.prior is None and is_smooth(whole):
                 peak = ascend(whole, approached(whole, sample, starts[-1]))
                 if peak.ascent.level:
-                    return Search.of_one(peak, starts[-1], None)
-            summits, count = _until_a_peak(sample, starts, admissible)
-        summits = _carried(whole, sample, summits, admissible)
-        if summits[0].peak.ascent.outcome != "infeasible":
+                    return Search.of_one(peak, starts[-1])
+            found = _until_a_peak(sample, starts, admissible)
+        found = replace(found, summits=_carried(whole, sample, found.summits, admissible))
+        if found.best.ascent.outcome != "infeasible":
             break
-        failed = summits[0].peak.point
-    return Search(summits, count, None)
+        failed = found.best.point
+    return found
 
 
-def _until_a_peak(
-    objective: Objective, starts: list[Floats], admissible: Admissible | None
-) -> tuple[list[Summit], int]:
+def _until_a_peak(objective: Objective, starts: list[Floats], admissible: Admissible | None) -> Search:
     """A start far out may level off where the slope has underflowed, so only a true peak spares the other starts."""
     tally = Tally(objective, admissible)
     for start in starts:
-        peak = tally.add(ascend(objective, start), start).peak
-        if peak.ascent.outcome == "converged" and not peak.ends and tally.best.is_sound:
+        summit = tally.add(ascend(objective, start), start)
+        if summit.peak.ascent.outcome == "converged" and not summit.peak.ends and summit.is_sound:
             break
-    return tally.ranked(), sum(summit.hits for summit in tally.summits)
+    return Search(tally.ranked(), starts[0], sum(summit.hits for summit in tally.summits))
 
 
 def _carried(whole: Objective, sample: Objective, summits: list[Summit], admissible: Admissible | None) -> list[Summit]:

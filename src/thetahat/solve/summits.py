@@ -31,6 +31,22 @@ class Summit:
         return self.peak.ascent.level and self.admissible and not self.in_corner
 
 
+@dataclass(frozen=True)
+class Search:
+    summits: list[Summit]  # distinct, and the best first
+    guess: Floats  # the first start
+    starts: int = 1  # how many were tried
+    proof: str | None = None  # why the best is the highest there is
+
+    @property
+    def best(self) -> Peak:
+        return self.summits[0].peak
+
+    @staticmethod
+    def of_one(peak: Peak, start: Floats, proof: str | None = None) -> "Search":
+        return Search([Summit(peak, start)], start, proof=proof)
+
+
 class Tally:
     def __init__(self, objective: Objective, admissible: Admissible | None, asked: Floats | None = None) -> None:
         """`asked` is the user's own start."""
@@ -86,6 +102,8 @@ class Tally:
         return (2 if summit.is_sound else int(peak.ascent.level and summit.admissible)), height
 
     def ranked(self) -> list[Summit]:
+        if len(self.summits) == 1:
+            return list(self.summits)
         order = sorted(self.summits, key=self.standing, reverse=True)
         rank, height = self.standing(order[0])
         # Rounding must not choose between peaks of one height.
@@ -101,7 +119,7 @@ class Tally:
 def _improves(new: Peak, old: Peak) -> bool:
     if new.value > old.value + old.tolerance:
         return True
-    return new.ascent.outcome == "converged" != old.ascent.outcome and old.ascent.rounding < 1e-8
+    return new.ascent.outcome == "converged" and old.ascent.outcome != "converged" and old.ascent.rounding < 1e-8
 
 
 @on_a_sample

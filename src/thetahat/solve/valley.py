@@ -13,6 +13,7 @@ from thetahat.solve.ascent import ascend
 from thetahat.solve.newton import ESCAPE, Curvature, Outcome, restricted
 from thetahat.solve.peak import Peak, settle
 
+_UNFINISHED = ("exhausted", "stalled")
 _STRIDES = 25
 _LEVEL = 1e-5  # a gain in the log-likelihood that is too small to follow further
 _ITERATIONS = 25  # to refit the other coordinates after a stride
@@ -20,22 +21,17 @@ _ITERATIONS = 25  # to refit the other coordinates after a stride
 
 def followed(objective: Objective, peak: Peak) -> Peak:
     """Takes an unfinished climb on to a peak, to a limit that it only nears, or to where it grows without bound."""
-    for _ in range(2):
-        behind, peak = peak, ascend(objective, peak.point, to_walls=False, iterations=10)
-        if peak.value < behind.value - behind.tolerance:
-            peak = behind
-        if peak.ascent.outcome not in ("exhausted", "stalled") or (peak.point == behind.point).all():
-            break
-        move = peak.point - behind.point
-        relative = np.abs(move) / np.where(objective.layout.unitless, 1, np.abs(peak.point) + np.abs(behind.point))
-        # One that grows is held, since one that shrinks toward 0 would be carried past it.
-        growing = np.abs(peak.point) > np.abs(behind.point)
-        k = int(np.nan_to_num(relative * np.where(growing | objective.layout.unitless, 1, 0.1)).argmax())
+    behind, unitless = peak, objective.layout.unitless
+    peak = ascend(objective, peak.point, to_walls=False, iterations=10)
+    peak = behind if peak.value < behind.value - behind.tolerance else peak
+    if peak.ascent.outcome in _UNFINISHED and (move := peak.point - behind.point).any():
+        relative = np.abs(move) / np.where(unitless, 1, np.abs(peak.point) + np.abs(behind.point))
+        # One that grows is held, since one that shrinks toward 0 can go only so far.
+        growing = unitless | (np.abs(peak.point) > np.abs(behind.point))
+        k = int(np.nan_to_num(relative * np.where(growing, 1, 0.1)).argmax())
         peak = walked(objective, peak, k, float(move[k]), behind.point)
-        if peak.ascent.outcome != "exhausted":
-            return peak
-    if peak.ascent.outcome == "exhausted":
-        peak = ascend(objective, peak.point, to_walls=not objective.model.family.degenerate, iterations=60)
+    if peak.ascent.outcome in _UNFINISHED:
+        peak = ascend(objective, peak.point, to_walls=not objective.model.family.degenerate, iterations=100)
     return _as_limit(objective, peak)
 
 
@@ -44,7 +40,7 @@ def _as_limit(objective: Objective, peak: Peak) -> Peak:
 
     A likelihood that is unbounded stops one too, but keeps its slope in the logarithm of what shrinks.
     """
-    if peak.ascent.outcome not in ("stalled", "exhausted") or not np.isfinite(peak.value):
+    if peak.ascent.outcome not in _UNFINISHED or not np.isfinite(peak.value):
         return peak
     _, gradient, hessian = objective(peak.point, 2)
     curvature = Curvature(restricted(hessian, peak.free))
@@ -57,8 +53,8 @@ def _as_limit(objective: Objective, peak: Peak) -> Peak:
 def walked(objective: Objective, peak: Peak, k: int, stride: float, behind: Floats | None = None) -> Peak:
     """The highest point of the profile, along the coordinate from the peak.
 
-    Its outcome is "levelled" if the profile goes on without falling, "escaped" if it grows without bound, and
-    "exhausted" if it fell again, in which case a climb from there will find the top.
+    Its outcome is "levelled" if the profile goes on without falling, "escaped" if it grows without bound, "exhausted"
+    if it fell again, in which case a climb from there will find the top, and "stalled" if it could not be followed.
     """
     layout, free = objective.layout, peak.free.copy()
     free[k] = False
@@ -73,7 +69,9 @@ def walked(objective: Objective, peak: Peak, k: int, stride: float, behind: Floa
         top = ascend(objective, start, free, peak.contact == "wall", _ITERATIONS)
         gain, tolerance = top.value - best.value, top.tolerance + best.tolerance
         if not gain >= -tolerance:
-            if top.ascent.outcome == "converged" or shortened == 3:
+            if top.ascent.level or (shortened == 3 and top.value == -np.inf):
+                return _as(best, peak, "exhausted", trail)
+            if shortened == 3:
                 break
             stride, shortened = stride / 4, shortened + 1  # the refit failed, which says nothing of the profile
             continue
@@ -85,7 +83,7 @@ def walked(objective: Objective, peak: Peak, k: int, stride: float, behind: Floa
         if np.abs(travel[layout.unitless]).max(initial=0) > ESCAPE / 3 and gain > 0.1:
             return _as(best, peak, "escaped", trail)
         stride = float(np.clip(2 * stride, -3, 3)) if layout.unitless[k] else 2 * stride
-    return _as(best, peak, "exhausted", trail)
+    return _as(best, peak, "stalled", trail)
 
 
 def _ahead(trail: list[Floats], k: int, stride: float, unitless: Mask) -> list[Floats]:
@@ -125,11 +123,8 @@ def is_curved(objective: Objective, peak: Peak, k: int, smooth: Mask) -> bool:
     move[smooth], free[k] = root @ row / np.linalg.norm(row), False
 
     def falls(fraction: float) -> bool:
-        promise, point = fraction**2 / 2, peak.point + fraction * move
-        drop = peak.value - objective(point, 0).value
-        if not drop < 3 * promise:  # the valley may bend
-            drop = peak.value - ascend(objective, point, free, iterations=_ITERATIONS).value
-        return bool(promise / 3 < drop < 3 * promise)
+        promise, top = fraction**2 / 2, ascend(objective, peak.point + fraction * move, free, False, _ITERATIONS)
+        return top.ascent.level and bool(promise / 3 < peak.value - top.value < 3 * promise)
 
     fractions = (f for f in (0.3, 0.03, 0.003) if f == 0.3 or f * f > 20 * peak.tolerance)
     return any(falls(fraction) and falls(-fraction) for fraction in fractions)
