@@ -105,3 +105,11 @@ def test_a_mixture_whose_profile_runs_into_a_spike_rules_nothing_out_there():
     y = np.array([3.2, 3.9, 4.4, 5.0, 5.6, 6.1, 6.9, 7.6, 8.3, 9.0, 9.7, 10.6, 12.4])
     frame = thetahat.fit("y ~ Mixture(w, Normal(m1, s1), Normal(m2, s2))", y).to_frame()
     assert ((frame.low < frame.estimate) & (frame.estimate < frame.high)).all()
+
+
+def test_a_nonlinear_parameter_that_is_estimated_at_zero_has_finite_ends():
+    x = np.linspace(-3, 3, 13)
+    y = 5 * np.exp(-(x**2)) + 0.3 * np.resize([1, -1], 13) + 1e-9 * x
+    fit = thetahat.fit("y ~ Normal(a*exp(-(x - m)^2), sigma)", {"x": x, "y": y})
+    ends = fit.confint(method="profile").loc["m"]
+    assert [drop(fit, y, np.exp(-((x - m) ** 2))) for m in ends] == pytest.approx([DROP] * 2, abs=1e-4)

@@ -16,7 +16,8 @@ from thetahat.inference.censoring import Censoring
 from thetahat.inference.estimands import Target
 from thetahat.inference.outcomes import COARSE, Rule, outcomes
 from thetahat.inference.products import matrix_sum, vector_sum
-from thetahat.inference.profile import Probe, Profile
+from thetahat.inference.profile import Profile
+from thetahat.inference.ridge import Probe
 from thetahat.inference.surface import Surface
 from thetahat.kernels.arrays import array_function
 from thetahat.objective import Objective

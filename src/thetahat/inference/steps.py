@@ -7,7 +7,8 @@ import numpy as np
 
 from thetahat.arrays import Floats, Mask
 from thetahat.inference.estimands import Target
-from thetahat.inference.profile import CONCLUSIVE, Profile, failure
+from thetahat.inference.profile import Profile
+from thetahat.inference.seeking import CONCLUSIVE, failure
 from thetahat.inference.surface import Spot, Surface
 from thetahat.solve.newton import Ascent, Curvature, maximise, restricted
 

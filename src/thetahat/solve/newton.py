@@ -199,7 +199,7 @@ class _Run:
         return False
 
     def ahead(self, step: Floats) -> Floats:
-        if not self.by_factors:
+        if self.space.geometric is None or not self.by_factors:
             return self.point + step
         shares = step / self.point
         return np.where(self.space.geometric & (np.abs(shares) < 2), self.point * np.exp(shares), self.point + step)
