@@ -172,6 +172,7 @@ def _of_an_error(oracle: Oracle, error: thetahat.ThetahatError, rng: np.random.G
     if (reached := error.reached) is not None:
         point = oracle.point_of(reached.to_dict())
         far, height = np.abs(point).max() > FAR, float(oracle.at(reached.to_dict())[0])
+        far |= any(0 < abs(value) < 1e-25 for value in reached)
         if not height < summits[0].value - _TIE and (far or oracle.is_left_aside(point, reached.to_dict())):
             return
         summits.append(Summit(point, float(oracle(point)[0])))

@@ -16,6 +16,7 @@ from thetahat.solve.newton import Curvature, maximise, restricted
 from thetahat.solve.peak import Peak, settle, space_of
 from thetahat.solve.valley import followed, is_curved, walked
 
+_NO_RIDGE = 1e-4  # a pivot that no curved ridge can have, although the last step of a climb leaves it some
 _MOST_PROBED = 6  # coordinates
 WELL_CONDITIONED = 1e-7  # the smallest scaled pivot that needs no second look
 
@@ -39,7 +40,7 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool, trie
             others = {j: upper for j, upper in peak.ends.items() if j != k}
             raise _undetermined(objective, replace(peak, ends=others), [layout.coordinates[k]])
     curvature = Curvature(restricted(peak.ascent.hessian, smooth))
-    sharp = peak.ascent.outcome == "converged" and curvature.pivot > WELL_CONDITIONED
+    sharp = peak.ascent.outcome == "converged" and curvature.pivot > (WELL_CONDITIONED if proved else _NO_RIDGE)
     if sharp and (proved or not _doubtful(objective, peak).any()):
         return peak
     if separated := separation(objective, peak):
@@ -56,7 +57,7 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool, trie
     doubtful = _doubtful(objective, peak)
     scores = sensitivities(objective, peak.point)
     directions, flat = flat_directions(scores, smooth & alone, 1e-9 if curvature.definite else 1e-5)
-    flat &= curvature.pivot <= WELL_CONDITIONED
+    flat &= curvature.pivot <= _NO_RIDGE
     moving = _still_moving(objective, peak, smooth, curvature) & curvature.definite
     suspects = np.flatnonzero(doubtful | flat | moving)
     if curvature.definite and all(is_curved(objective, peak, int(k), smooth) for k in suspects[:_MOST_PROBED]):
@@ -105,8 +106,9 @@ def _doubtful(objective: Objective, peak: Peak) -> Mask:
     curvature, errors = Curvature(restricted(peak.ascent.hessian, smooth)), np.zeros(layout.size)
     errors[smooth] = np.linalg.norm(curvature.root_of_inverse(), axis=1) if curvature.definite else 1 / curvature.scale
     errors[smooth] = np.where(restricted(peak.ascent.hessian, smooth).diagonal() == 0, np.inf, errors[smooth])
-    sizes = np.where(layout.unitless, 1, 3 * np.abs(peak.point))
-    return smooth & ~(errors < 30 * sizes)
+    doubts = np.nan_to_num(errors / np.where(layout.unitless, 1, np.abs(peak.point)), nan=np.inf) * smooth
+    # A climb that never came to rest has left at least one in doubt.
+    return smooth & (doubts >= (10 if peak.ascent.outcome == "converged" else min(10, doubts[smooth].max(initial=0))))
 
 
 def _still_moving(objective: Objective, peak: Peak, smooth: Mask, curvature: Curvature) -> Mask:

@@ -9,11 +9,11 @@ from sympy import Symbol
 
 from thetahat import families
 from thetahat.families import Dual, Family, Mixed, Quadrature, Tails
-from thetahat.graph import INFINITY, TRUE, Node, call, total, where
+from thetahat.graph import INFINITY, TRUE, Node, call, maximum, total, where
 from thetahat.special import apply, log1mexp, logaddexp
 from thetahat.symbolic.algebra import log
 from thetahat.symbolic.convert import to_graph
-from thetahat.symbolic.quadrature import Integral, breakpoints, summed_mean, summed_tails
+from thetahat.symbolic.quadrature import REACH, Integral, breakpoints, summed_mean, summed_tails
 
 
 class Law:
@@ -92,6 +92,14 @@ class Law:
         if self.family.support.discrete:
             return summed_mean(self.logdensity, *self.range, middle)
         return self._integral(middle).mean()
+
+    def beyond_reach(self, size: Node) -> Node:
+        """Roughly, the log-probability in tails so heavy that the quadrature misses it. `size` is a typical value's."""
+        if self.components:
+            return reduce(maximum, (part.beyond_reach(size) for _, part in self.components))
+        if not isinstance(self.family.tails, Quadrature) or self.range != (-INFINITY, INFINITY):
+            return -INFINITY
+        return maximum(*(self.logdensity(side * REACH * size) for side in (1, -1))) + log(REACH * size)
 
     def at_most(self, at: Node, needed: Node = TRUE) -> Node:
         return self.tails(at, needed)[0]

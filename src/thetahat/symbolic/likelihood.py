@@ -69,6 +69,7 @@ class RowLikelihood:
             if seen.truncated_from and seen.truncated_to:
                 smaller_tail = minimum(law.at_least(low), law.at_most(high))
                 accurate &= seen_at_all > smaller_tail - math.log(_LARGEST_CANCELLED)
+            accurate &= ~(law.beyond_reach(abs(RESPONSE)) > seen_at_all - math.log(_LARGEST_CANCELLED))
             return where(accurate, self._censored(value, low, high) - seen_at_all, -math.inf)
         return self._censored(value, -INFINITY, INFINITY)
 
@@ -165,7 +166,8 @@ def _bases(curve: Node) -> list[Node]:
 def _margins(value: Node, bounds: Range) -> list[Node]:
     margins = []
     if math.isfinite(bounds.low) and not (bounds.low <= 0 and is_positive(value)):
-        margins.append(value - bounds.low)
+        # A reciprocal leaves its range through infinity, which only its divisor shows as a wall.
+        margins.append(value.args[0] if value.op == "reciprocal" and bounds.low == 0 else value - bounds.low)
     if math.isfinite(bounds.high) and not (bounds.high >= 1 and is_probability(value)):
         margins.append(bounds.high - value)
     return margins

@@ -41,6 +41,7 @@ Density = Callable[[Node], Node]
 
 # Takahasi and Mori's exp-sinh rule: distances exp(π/2 sinh t) run from 1e-16 to 1e50 of the local scale.
 FIRST, LAST = -3.85, 5.0
+REACH = 1e50
 _POSITION = variable("position")
 POINTS_PER_UNIT = {True: 20, False: 48}  # by whether the density has a single mode
 
