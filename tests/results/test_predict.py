@@ -128,7 +128,11 @@ def test_intervals_stay_in_range_far_from_the_data(fitted, rows):
     far = {"x": [-30.0, 30.0], "trials": 20}
     counts = fitted("binomial").predict(far, interval="prediction")
     assert counts[["low", "high"]].to_numpy().tolist() == [[0, 0], [20, 20]]
-    assert fitted("levels").predict(far, interval="confidence").stack().between(0, 1).all()
+    chances = fitted("levels").predict(far, interval="confidence")
+    assert ((chances >= 0) & (chances <= 1)).all(axis=None)
+    # The likeliest level can lose at least what any one of the others can gain.
+    lows, highs = (np.sort(chances.filter(like=end).to_numpy(), axis=1) for end in ("low", "high"))
+    assert (1 - lows[:, -1] >= 0.99 * highs[:, -2] - 1e-15).all()
     assert (thetahat.fit("life ~ x", rows, family="Gamma").predict(far, interval="prediction").low > 0).all()
 
 

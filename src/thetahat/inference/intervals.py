@@ -12,7 +12,7 @@ from scipy.special import ndtr, ndtri
 from thetahat.arrays import Floats, Mask
 from thetahat.certify import Solution
 from thetahat.errors import ConvergenceError
-from thetahat.graph import in_order
+from thetahat.graph import in_order, total
 from thetahat.inference.estimands import Target, parameter
 from thetahat.inference.exact import Pivots
 from thetahat.inference.irregular import calibration, on_support, without_extremes
@@ -123,6 +123,11 @@ class Intervals:
             return NO_INTERVAL
         if not target.coordinates.any():
             return Interval(value, value, "profile")
+        chances = self.solution.layout.unknowns.probabilities if value > 1 - 1e-6 else ()
+        if len(chances) > 2 and target.graph in chances:  # it has all but rounded to 1, and the rest have the digits
+            rest = total(chance for chance in chances if chance is not target.graph)
+            low, high, used, _ = self.interval(replace(target, graph=rest, name=None), level, method)
+            return Interval(1 - high, 1 - low, used)
         saturated = len(target.variables) == 1 and not target.is_linear and error <= 1e-6 * abs(value)
         if saturated and (interval := self._by_image(target, level, method)):
             return interval
