@@ -113,3 +113,11 @@ def test_a_nonlinear_parameter_that_is_estimated_at_zero_has_finite_ends():
     fit = thetahat.fit("y ~ Normal(a*exp(-(x - m)^2), sigma)", {"x": x, "y": y})
     ends = fit.confint(method="profile").loc["m"]
     assert [drop(fit, y, np.exp(-((x - m) ** 2))) for m in ends] == pytest.approx([DROP] * 2, abs=1e-4)
+
+
+def test_a_maximum_may_lie_where_the_base_of_a_power_is_zero():
+    x, y = np.arange(1.0, 7), np.array([0, 0, 1, 4, 9, 16])
+    fit = thetahat.fit("y ~ Normal((x - c)^p, 1)", {"x": x, "y": y})
+    best = optimize.minimize_scalar(lambda p: ((y - (x - 1) ** p) ** 2).sum(), bounds=(1, 3)).x
+    assert fit.params[["c", "p"]].tolist() == pytest.approx([1, best], rel=1e-4)
+    assert fit.confint().loc["c", "high"] == pytest.approx(1, abs=1e-5)
