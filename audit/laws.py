@@ -121,7 +121,6 @@ def _of_a_fit(oracle: Oracle, fit: thetahat.Fit, rng: np.random.Generator) -> It
     inside = fit.certificate.status != "boundary" and np.abs(point).max() < REACH
     if inside and np.isfinite(stated := oracle.at(estimates)[0]) and abs(stated - height) > _TIE:
         yield "false verdict", f"the log-posterior is {stated:.6f} at the estimates, not {height:.6f}"
-    here = Summit(point, height)
     for radius in (1e-2, 1e-3, 1e-4):
         nearby = point + radius * rng.standard_normal((100, oracle.size))
         if not oracle(nearby).max() > height + _TIE * radius:
@@ -130,14 +129,11 @@ def _of_a_fit(oracle: Oracle, fit: thetahat.Fit, rng: np.random.Generator) -> It
         yield "false verdict", f"no peak: next to {height:.6f} is {oracle(nearby).max():.6f}"
     vague = [k for k, unknown in enumerate(oracle.unknowns) if _is_vague(oracle, fit, point, k, unknown.name)]
     for k in vague:
-        if abs(point[k]) > FAR and np.isinf([oracle.unknowns[k].low, oracle.unknowns[k].high]).all():
-            yield "false verdict", f"{oracle.unknowns[k].name} is far out on a plateau: {estimates}"
+        local = oracle.around(estimates) if abs(point[k]) > 2 else oracle
+        top = Summit(local.point_of(estimates), height)
+        if any(local.stays_level(top, k, sign, 3, 1e-8) for sign in (1, -1)):
+            yield "false verdict", f"a plateau in {oracle.unknowns[k].name}: {estimates}"
             return
-        if any(oracle.stays_level(here, k, sign, 5, 1e-8) for sign in (1, -1)):
-            top = oracle.settled(point)
-            if top.value < height + _TIE:
-                yield "false verdict", f"a plateau in {oracle.unknowns[k].name}: {_shown(oracle, here)}"
-                return
     proved = "is the highest" in reason
     for summit in oracle.summits(rng, 4 if proved else 8):
         if summit.value > height + _TIE and proved:
@@ -156,7 +152,7 @@ def _is_vague(oracle: Oracle, fit: thetahat.Fit, point: Any, k: int, name: str) 
     unknown = oracle.unknowns[k]
     if fit.params[name] in (unknown.low, unknown.high) or (abs(point[k]) == REACH and np.isfinite(unknown.low)):
         return False
-    return not fit.se[name] < 30 * (abs(fit.params[name]) + unknown.scale)
+    return not fit.se[name] < 10 * (abs(fit.params[name]) + unknown.scale)
 
 
 def _of_an_error(oracle: Oracle, error: thetahat.ThetahatError, rng: np.random.Generator) -> Iterator[Finding]:
@@ -172,7 +168,7 @@ def _of_an_error(oracle: Oracle, error: thetahat.ThetahatError, rng: np.random.G
     if (reached := error.reached) is not None:
         point = oracle.point_of(reached.to_dict())
         far, height = np.abs(point).max() > FAR, float(oracle.at(reached.to_dict())[0])
-        far |= any(0 < abs(value) < 1e-25 for value in reached)
+        far |= any(0 < abs(value) < 1e-25 for value in reached) or oracle.is_at_an_end(reached.to_dict())
         if not height < summits[0].value - _TIE and (far or oracle.is_left_aside(point, reached.to_dict())):
             return
         summits.append(Summit(point, float(oracle(point)[0])))

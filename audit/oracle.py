@@ -1,6 +1,7 @@
 """A case's log-posterior and its peaks, by SciPy alone."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Any
 
@@ -40,6 +41,12 @@ class Oracle:
         )
         self.exact = ~np.logical_or(censored, case.data.get("upper", y) != y)
         self.counts = case.data.get("count", np.ones(len(y)))
+
+    def around(self, values: Values) -> "Oracle":
+        """The same likelihood, in coordinates in which these values are 0 and of ordinary size."""
+        other = copy.copy(self)
+        other.unknowns = [replace(u, truth=values[u.name], scale=abs(values[u.name]) or u.scale) for u in self.unknowns]
+        return other
 
     def natural(self, points: Any) -> Values:
         """Each unknown as a column, with one row for each point."""
@@ -179,6 +186,15 @@ class Oracle:
             if not here.value >= summit.value - slack:
                 return False
         return True
+
+    def is_at_an_end(self, values: Values) -> bool:
+        """Whether a formula or a curve has taken a family's argument to the end of its range in some row."""
+        for part in self.case.parts:
+            for slot, argument in zip(part.family.slots, part.arguments, strict=True):
+                value = np.atleast_1d(argument.value(self.columns | values))
+                if slot.low == 0 and np.minimum(value, slot.high - value).min() < 1e-9 * value.max():
+                    return True
+        return False
 
     def is_left_aside(self, point: Any, exactly: Values | None = None) -> bool:
         """Whether the point is in a corner that docs/verdicts.md says the search leaves aside."""

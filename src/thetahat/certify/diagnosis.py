@@ -12,6 +12,7 @@ from thetahat.errors import ConvergenceError, NoMaximumError, ThetahatError
 from thetahat.families import Mixed
 from thetahat.language.spelling import listing
 from thetahat.objective import Objective
+from thetahat.solve.edges import is_against_wall
 from thetahat.solve.newton import Curvature, maximise, restricted
 from thetahat.solve.peak import Peak, settle, space_of
 from thetahat.solve.valley import followed, is_curved, walked
@@ -34,7 +35,7 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool, trie
         directions, flat = flat_directions(sensitivities(objective, peak.point), peak.free & alone)
         if (flat & ~smooth).any():  # a ridge among the smooth coordinates alone shows in their curvature
             degenerate = objective.model.family.degenerate
-            raise _failure(objective, peak, start) if degenerate else not_identified(involved(layout, directions, flat))
+            raise failure(objective, peak, start) if degenerate else not_identified(involved(layout, directions, flat))
     for k in peak.ends if peak.ascent.outcome == "converged" and not layout.unknowns.edges else ():
         if not peak.free[k] and _is_level_inward(objective, peak, k, start):
             others = {j: upper for j, upper in peak.ends.items() if j != k}
@@ -52,7 +53,7 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool, trie
             peak = settle(objective, replace(peak, ascent=ascent))
             curvature = Curvature(restricted(peak.ascent.hessian, smooth))
     if not peak.ascent.level:
-        raise _failure(objective, peak, start)
+        raise failure(objective, peak, start)
 
     doubtful = _doubtful(objective, peak)
     scores = sensitivities(objective, peak.point)
@@ -153,16 +154,19 @@ def end_value(objective: Objective, coordinate: int, upper: bool) -> float:
 
 def _runaway(objective: Objective, peak: Peak, directions: Floats, running: Mask) -> NoMaximumError:
     names = involved(objective.layout, directions, running)
+    course = f"{listing(names)} run{'s' * (len(names) == 1)} off"
+    if is_against_wall(objective, peak.point, 1e-9):
+        course = f"{listing(names)} near{'s' * (len(names) == 1)} a limit at the edge of what the model allows"
     return NoMaximumError(
-        f"There is no maximum: the likelihood keeps rising, or stays level, as {listing(names)} "
-        f"run{'s' * (len(names) == 1)} off. The data are as well described by a limit of this model. "
+        f"There is no maximum: the likelihood keeps rising, or stays level, as {course}. "
+        "The data are as well described by a limit of this model. "
         "Use that simpler model, fix or bound a parameter, or add a prior. If you know of a peak, give it as `start`.",
         # Where every row has become certain, there is nothing left to determine the others.
         limit_of(objective.layout, peak.point, names) if peak.ascent.level and abs(peak.value) > 1e-6 else None,
     )
 
 
-def _failure(objective: Objective, peak: Peak, start: Floats) -> ThetahatError:
+def failure(objective: Objective, peak: Peak, start: Floats) -> ThetahatError:
     layout, ascent, family = objective.layout, peak.ascent, objective.model.family
     travel = (peak.point - start) * peak.free
     # The start of a perfect fit is itself far out.

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from thetahat.arrays import Floats
-from thetahat.certify.diagnosis import end_value, examined, smooth_coordinates
+from thetahat.certify.diagnosis import end_value, examined, failure, smooth_coordinates
 from thetahat.certify.existence import check_something_is_observed
 from thetahat.certify.naming import limit_of
 from thetahat.certify.normalisation import check_normalised, check_normalised_around, is_normalised
@@ -15,7 +15,7 @@ from thetahat.certify.point_mass import point_mass
 from thetahat.certify.reasons import at_boundary, certificate_of
 from thetahat.certify.solution import Certificate, Solution
 from thetahat.certify.unbounded import check_bounded, corner_left_aside
-from thetahat.errors import DataError, ModelError, NoMaximumError, NotIdentifiedError
+from thetahat.errors import DataError, ModelError, NoMaximumError, NotIdentifiedError, ThetahatError
 from thetahat.objective import Objective
 from thetahat.solve.firth import firth as solve_firth
 from thetahat.solve.peak import Peak, refreshed
@@ -64,8 +64,19 @@ def solve(objective: Objective, start: Mapping[str, float], seed: int = 0, firth
             check_something_is_observed(objective, found.best)
             return certified(objective, found, collapse, start)
         except (NoMaximumError, NotIdentifiedError) as error:
-            error.reached = limit_of(objective.layout, found.best.point, [])
-            raise
+            raise _of_the_highest(objective, found, error) from None
+
+
+def _of_the_highest(objective: Objective, found: Search, error: ThetahatError) -> ThetahatError:
+    """What is true of a plateau says nothing of the model, if a climb that failed rose above it."""
+    peak, others = found.best, (s.peak for s in found.summits if not s.accident and not s.peak.ascent.level)
+    higher = [other for other in others if other.value > peak.value + 0.01 and other.ascent.outcome != "infeasible"]
+    if higher and not (objective.model.family.degenerate or objective.model.family.own):
+        peak = max(higher, key=lambda other: other.value)
+        error = failure(objective, peak, found.guess)
+    if isinstance(error, NoMaximumError | NotIdentifiedError):
+        error.reached = limit_of(objective.layout, peak.point, [])
+    return error
 
 
 def certified(

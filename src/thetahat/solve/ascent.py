@@ -12,6 +12,9 @@ from thetahat.solve.least_squares import least_squares, linear_gaussian
 from thetahat.solve.newton import restricted
 from thetahat.solve.peak import Peak, at_data_extremes, climb
 
+# How near to a wall, relative to the furthest row, a climb that seems to have arrived may only have jammed.
+_JAMMED = {"levelled": 1e-6, "converged": 1e-12}
+
 
 @beside_the_rows
 def ascend(
@@ -30,7 +33,7 @@ def ascend(
     if kinked and (objective.corners or _lacks_curvature(objective, start, free)):
         return climb_to_edges(objective, start, free)
     peak = climb(objective, start, min(iterations, 60) if kinked else iterations, free)
-    if peak.ascent.outcome == "levelled" and not peak.ends and is_against_wall(objective, peak.point):
+    if peak.ascent.level and not peak.ends and is_against_wall(objective, peak.point, _JAMMED[peak.ascent.outcome]):
         peak = replace(peak, ascent=replace(peak.ascent, outcome="stalled"))
     if peak.value == -np.inf:
         return peak

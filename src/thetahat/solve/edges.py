@@ -44,14 +44,15 @@ def within_walls(objective: Objective, point: Floats) -> Floats:
     return point
 
 
-def is_against_wall(objective: Objective, point: Floats, within: float = REACHED) -> bool:
+def is_against_wall(objective: Objective, point: Floats, within: float) -> bool:
     """Newton's method jams there, and its steps shrink as if it had arrived."""
     return bool(objective.likelihood.walls) and any(objective.each(_touches_wall, point, within))
 
 
 def _touches_wall(objective: Objective, point: Floats, within: float) -> bool:
     margins = objective.rowwise(objective.likelihood.walls, point)
-    return any(((margin >= 0) & (margin < within * _typical(margin))).any() for margin in margins)
+    furthest = (np.max(margin, where=np.isfinite(margin), initial=0) for margin in margins)
+    return any(((m >= 0) & (m < within * size)).any() for m, size in zip(margins, furthest, strict=True))
 
 
 def rounded_off(objective: Objective, point: Floats, free: Mask, softness: float) -> Objective:

@@ -20,13 +20,14 @@ from thetahat.solve.prior_starts import posterior_starts
 from thetahat.solve.rough import climb_together
 from thetahat.solve.scan import rescanned
 from thetahat.solve.staging import carried_over
-from thetahat.solve.starts import starting_points
+from thetahat.solve.starts import from_cloud, starting_points
 from thetahat.solve.summits import Admissible, Search, Summit, Tally
 from thetahat.solve.valley import followed
 
 UNSEEN = 0.01  # the share of all starts that may be expected to lead to peaks not yet found
 AGREEING = 3  # starts that must have led to the best peak
 ROUND, MOST_ROUNDS = 16, 6
+_WIDEST_CLOUD = 20  # coordinates
 _ROUGH_STEPS = 50
 _STEP_SECONDS = 3e-4  # nominal, for what a Newton step costs besides its sums
 _SAME_HEIGHT = 2e-4  # of rough climbs, which stop within a tenth of this
@@ -90,7 +91,15 @@ class _Multistart:
             if number == 1:
                 self.starts += rescanned(tally)
                 scanned_at = tally.best.peak.value
-            if self.spent > BUDGET or (self._is_enough(number * size) and not waiting):
+            # To say that there is no peak takes a longer and a wider search than to report one.
+            has_peak = any(s.is_sound and s.peak.ascent.outcome == "converged" for s in tally.summits)
+            budget = BUDGET * (1 if has_peak else 5)
+            if number == 1 and not has_peak and objective.layout.size <= _WIDEST_CLOUD:
+                waiting = [*from_cloud(objective, guesses[0], self.rng), *waiting]
+                continue
+            if self.spent > budget * (1 + (bool(waiting) or tally.best.hits < AGREEING)) or (
+                self._is_enough(number * size) and not waiting
+            ):
                 break
         if tally.best.peak.value > scanned_at + 1e-3:
             self.starts += rescanned(tally)

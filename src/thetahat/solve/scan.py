@@ -34,7 +34,7 @@ def rescanned(tally: Tally) -> int:
         best = tally.best
         rank, height = tally.standing(best)
         base = best.peak.point if best.peak.ascent.outcome == "converged" and not best.peak.ends else best.start
-        for point in _scanned(objective, base, int(np.clip(BUDGET / 6 / nominal_seconds(objective, base), 16, 400))):
+        for point in _scanned(objective, base, int(np.clip(BUDGET / nominal_seconds(objective, base), 48, 400))):
             if not kinks or _sides(objective, point) not in visited:
                 visited.add(_sides(objective, point))
                 tally.add(ascend_on_stair(objective, point, iterations=20), point)

@@ -37,13 +37,13 @@ def starting_points(
         partitions = _partitions(typical_response(objective), objective.rows.weights, len(law.components))
         points = [from_partition(objective, labels, rng) for labels in partitions]
     else:
-        points = _from_cloud(objective, origin, rng)
+        points = from_cloud(objective, origin, rng)
     guesses = points
     points = _feasible(objective, guesses) or _feasible(objective, list(_widened(objective, guesses)))
     if not points and objective.likelihood.walls:
         points = _feasible(objective, [within_walls(objective, guess) for guess in guesses[:2]])
     if not points:
-        nearest = _from_cloud(objective, origin, rng)
+        nearest = from_cloud(objective, origin, rng)
         points = _feasible(objective, nearest) or nearest[:1]
     if thorough:
         first = points[0]
@@ -128,7 +128,7 @@ def random_partition(
     return rng.permutation(count)[labels]
 
 
-def _from_cloud(objective: Objective, origin: Floats, rng: np.random.Generator) -> list[Floats]:
+def from_cloud(objective: Objective, origin: Floats, rng: np.random.Generator) -> list[Floats]:
     """Tries values at random against the density itself. Unbounded parameters are most often meant to be positive."""
     few = objective.sample(120)
     layout, response = few.layout, typical_response(few)

@@ -59,7 +59,7 @@ def walked(objective: Objective, peak: Peak, k: int, stride: float, behind: Floa
     layout, free = objective.layout, peak.free.copy()
     free[k] = False
     trail = [peak.point] if behind is None else [behind, peak.point]
-    best, quiet, shortened = peak, 0, 0
+    best, quiet, shortened, unfinished = peak, 0, 0, 0
     for _ in range(_STRIDES):
         here = trail[-1][k]
         # Zero is neared by degrees, since a step across it may land on a mirror image of the plateau.
@@ -69,6 +69,8 @@ def walked(objective: Objective, peak: Peak, k: int, stride: float, behind: Floa
         top = ascend(objective, start, free, peak.contact == "wall", _ITERATIONS)
         gain, tolerance = top.value - best.value, top.tolerance + best.tolerance
         if not gain >= -tolerance:
+            if top.value == -np.inf and quiet:  # level all the way to a wall
+                return _as(best, peak, "levelled", trail)
             if top.ascent.level or (shortened == 3 and top.value == -np.inf):
                 return _as(best, peak, "exhausted", trail)
             if shortened == 3:
@@ -76,12 +78,14 @@ def walked(objective: Objective, peak: Peak, k: int, stride: float, behind: Floa
             stride, shortened = stride / 4, shortened + 1  # the refit failed, which says nothing of the profile
             continue
         best, trail, quiet = top, [*trail, top.point], quiet + 1 if gain < _LEVEL + tolerance else 0
-        travel = top.point - peak.point
+        travel, unfinished = top.point - peak.point, unfinished + (not top.ascent.level)
         is_far = abs(travel[k]) > (6 if layout.unitless[k] else 10 * abs(peak.point[k]))
         if quiet >= 3 and (is_far or (crosses and abs(top.point[k]) < abs(peak.point[k]) / 50)):
             return settle(objective, _as(best, peak, "levelled", trail))
         if np.abs(travel[layout.unitless]).max(initial=0) > ESCAPE / 3 and gain > 0.1:
             return _as(best, peak, "escaped", trail)
+        if unfinished > 4:
+            break
         stride = float(np.clip(2 * stride, -3, 3)) if layout.unitless[k] else 2 * stride
     return _as(best, peak, "stalled", trail)
 

@@ -224,10 +224,13 @@ def _is_full_exponential_family(model: Model) -> bool:
     # Where the density has no value, as a rate of 0 leaves it, no peak can lie on a fold.
     avoided = [p for p in parameters if expression.subs(p, 0).has(sympy.nan, sympy.zoo, -sympy.oo)]
     inside = {p.symbol: _anywhere_in(p.range, p.symbol in avoided) for p in model.parameters.values()}
-    numerator = sympy.numer(sympy.factor(determinant.xreplace(inside)))
-    varying = sympy.Tuple(*inside.values()).free_symbols
-    factors = [factor for factor in sympy.Mul.make_args(numerator) if factor.has(*varying)]
-    return numerator != 0 and all(factor.is_nonzero for factor in factors)
+    # An exponential is positive, and SymPy would take a fraction in it for a polynomial of huge degree.
+    determinant = determinant.xreplace({power: Dummy(positive=True) for power in determinant.atoms(sympy.exp)})
+    numerator = sympy.factor_terms(sympy.numer(sympy.together(determinant)))
+    known = set(model.known.values())
+    factors = (f.as_base_exp()[0] for f in sympy.Mul.make_args(numerator) if not f.free_symbols <= known)
+    placed = (sympy.numer(sympy.together(factor.xreplace(inside))) for factor in factors)
+    return numerator != 0 and all(factor.is_nonzero or factor.expand().is_nonzero for factor in placed)
 
 
 def _anywhere_in(bounds: Range, nonzero: bool) -> Expr:

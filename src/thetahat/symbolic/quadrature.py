@@ -62,7 +62,7 @@ class Integral:
         bend = call("sqrt", abs(curvature))
         self.steepness = abs(slope) + bend
         # Where the density has underflowed altogether, the mode is taken to lie toward the middle.
-        self.falling = ((self.steepness > 0) & (slope < -0.5 * bend)) | ((self.steepness <= 0) & (self.cut > 0))
+        self.falling = ((self.steepness > 0) & (slope < 0)) | ((self.steepness <= 0) & (self.cut > 0))
 
     def tails(self, needed: Node) -> tuple[Node, Node]:
         if self.unimodal:
