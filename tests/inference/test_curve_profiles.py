@@ -121,3 +121,13 @@ def test_a_maximum_may_lie_where_the_base_of_a_power_is_zero():
     best = optimize.minimize_scalar(lambda p: ((y - (x - 1) ** p) ** 2).sum(), bounds=(1, 3)).x
     assert fit.params[["c", "p"]].tolist() == pytest.approx([1, best], rel=1e-4)
     assert fit.confint().loc["c", "high"] == pytest.approx(1, abs=1e-5)
+
+
+def test_an_interval_ends_where_the_walls_let_the_target_go_no_further():
+    rng = np.random.default_rng([7, 20])
+    x, _ = rng.normal(size=(2, 20))
+    y = (5 + x) * rng.random(20)
+    lowest = optimize.linprog([1, 0], A_ub=-np.c_[np.ones(20), x], b_ub=-y, bounds=(None, None)).fun
+    fit = thetahat.fit("y ~ Uniform(0, high); high ~ x", {"x": x, "y": y})
+    row = fit.to_frame().iloc[0]
+    assert [row.low, row.p_value] == pytest.approx([lowest, 0], rel=1e-4)

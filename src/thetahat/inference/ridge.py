@@ -152,7 +152,11 @@ class Ridge:
         expected = start.force + (length / unit / unit if unit == start.unit else 0)
         width = unit / (100 if linear else 10)  # a narrow valley is slow to follow if it bends
         probe = self.probe(begin, Pull(self.target, start.value + length, expected, width), effort.hasty)
-        if probe is None or (probe.value - start.value) * np.sign(length) < -0.1 * abs(length) - 10 * width:
+        if probe is None:
+            return None
+        # A pull may fall short of its goal, but a climb that ends behind its start or far beyond has gone astray.
+        moved, give = (probe.value - start.value) * np.sign(length), 10 * width
+        if moved < -0.1 * abs(length) - give or (linear and moved > 2 * abs(length) + give):
             return None
         if probe.spot.finished:
             return replace(probe, asked=length)

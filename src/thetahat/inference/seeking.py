@@ -10,6 +10,7 @@ from thetahat.inference.ridge import CLOSE, Effort, Probe, Ridge
 
 CONCLUSIVE = 4.0  # a root whose p-value, under 0.0001, will do as a bound
 _STEPS, _HASTY_STEPS = 100, 6
+_SHEER = 5e-4  # of the way so far: a profile that has its root rise by 1 within this has met a wall
 
 # What lies between a probe and the goal, in the root and in the target.
 Remaining = Callable[[Probe], tuple[float, float]]
@@ -53,6 +54,8 @@ class Search:
                     return replace(start, value=end, is_limit=True)
                 probe = self._over_the_trouble(start)
             probe = probe or ridge.step(start, step, effort)
+            if probe is None and outer is None:
+                probe = self._over_the_trouble(start)
             if probe is None:
                 if abs(shortfall) < CLOSE:
                     return start
@@ -91,7 +94,12 @@ class Search:
         return ridge.leap(start, self.side * length, self.effort)
 
     def _lost(self, inner: Probe, outer: Probe | None) -> Probe:
-        """Nothing beyond is ruled out if the likelihood had turned upward, or had all but stopped falling."""
+        """Nothing beyond is ruled out if the likelihood had turned upward, or had all but stopped falling.
+
+        Where walls let the target go no further, that is the end.
+        """
+        if not inner.spot.smooth and inner.unit < _SHEER * abs(inner.value - self.ridge.estimate):
+            return replace(inner, is_limit=True)
         rising = self.side * inner.force < 0 or (not inner.root and inner is not self.ridge.probes[0])
         if self.ridge.target.is_linear and (self.effort.saw_a_rise or (outer is None and rising)):
             return replace(inner, value=self.side * math.inf, is_limit=True)

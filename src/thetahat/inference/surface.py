@@ -142,7 +142,8 @@ class Surface:
         passes = _HASTY_PASSES if hasty else _PASSES * (1 if pull.target.is_linear else 4)
         if start.smooth and not self._is_kinked:
             ascent = self._climb(self.function, pull, point, _ENOUGH, passes, start if point is start.point else None)
-            if _has_arrived(ascent):
+            swamped = ascent.rounding > 10 * _TETHER and self.tether(pull.target).is_taut(ascent.point)
+            if _has_arrived(ascent) and not swamped:
                 return self._spot(ascent, pull)
             if hasty or not self._is_near_a_wall(ascent.point):
                 return Spot(ascent.point, self.function(ascent.point, 2), attained=False, finished=False)
