@@ -192,7 +192,7 @@ class Oracle:
         for part in self.case.parts:
             for slot, argument in zip(part.family.slots, part.arguments, strict=True):
                 value = np.atleast_1d(argument.value(self.columns | values))
-                if slot.low == 0 and np.minimum(value, slot.high - value).min() < 1e-9 * value.max():
+                if slot.low == 0 and np.minimum(value, slot.high - value).min() < 1e-9 * max(value.max(), 1e-3):
                     return True
         return False
 

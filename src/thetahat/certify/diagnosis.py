@@ -64,9 +64,9 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool, trie
     if curvature.definite and all(is_curved(objective, peak, int(k), smooth) for k in suspects[:_MOST_PROBED]):
         return peak
     if flat.any():
-        raise _flatness(objective, peak, directions, flat)
+        raise _flatness(objective, peak, start, directions, flat)
     if moving.any():
-        raise _runaway(objective, peak, peak.ascent.step[:, None], moving)
+        raise _runaway(objective, peak, start, peak.ascent.step[:, None], moving)
     for k in np.flatnonzero(doubtful)[:_MOST_PROBED].tolist():
         stride = 0.5 * (1 if layout.unitless[k] else abs(peak.point[k]) + abs(peak.point[k] - start[k]) or 1)
         walks = [walked(objective, peak, k, sign * stride) for sign in (1, -1)]
@@ -76,15 +76,15 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool, trie
         if len(level) == 2 and (peak.ends or _cancels(objective, start, k)):
             raise _undetermined(objective, peak, [layout.coordinates[k]])
         if level:
-            raise _runaway(objective, peak, level[0].ascent.step[:, None], level[0].ascent.moving)
+            raise _runaway(objective, peak, start, level[0].ascent.step[:, None], level[0].ascent.moving)
         # Only a profile that was seen to fall on both sides vouches for a peak.
         if curvature.definite and not all(walk.ascent.outcome == "exhausted" for walk in walks):
-            raise _runaway(objective, peak, np.diag(doubtful)[:, doubtful] * 1.0, doubtful)
+            raise _runaway(objective, peak, start, np.eye(layout.size)[:, doubtful], doubtful)
     if not curvature.definite:
         directions = np.zeros((layout.size, 1))
         directions[smooth, 0] = curvature.weakest()[1]
         flat[smooth] = np.abs(directions[smooth, 0] * curvature.scale) > 1e-3
-        raise _flatness(objective, peak, directions, flat)
+        raise _flatness(objective, peak, start, directions, flat)
     return peak
 
 
@@ -123,7 +123,7 @@ def _still_moving(objective: Objective, peak: Peak, smooth: Mask, curvature: Cur
     return ascent.moving & smooth & (np.abs(ascent.step) > allowed)
 
 
-def _flatness(objective: Objective, peak: Peak, directions: Floats, flat: Mask) -> ThetahatError:
+def _flatness(objective: Objective, peak: Peak, start: Floats, directions: Floats, flat: Mask) -> ThetahatError:
     layout = objective.layout
     names = involved(layout, directions, flat)
     is_mixture = isinstance(objective.model.family.tails, Mixed) and objective.model.family.guess is None
@@ -132,7 +132,7 @@ def _flatness(objective: Objective, peak: Peak, directions: Floats, flat: Mask) 
         return not_identified(names, "The data show fewer distinct components than the mixture has: use fewer.")
     if peak.ends or is_flat_everywhere(objective, peak.point, smooth_coordinates(peak), flat):
         return _undetermined(objective, peak, names)
-    return _runaway(objective, peak, directions, flat)
+    return _runaway(objective, peak, start, directions, flat)
 
 
 def _undetermined(objective: Objective, peak: Peak, names: list[str]) -> ThetahatError:
@@ -152,11 +152,12 @@ def end_value(objective: Objective, coordinate: int, upper: bool) -> float:
     return bounds.high if upper else bounds.low
 
 
-def _runaway(objective: Objective, peak: Peak, directions: Floats, running: Mask) -> NoMaximumError:
+def _runaway(objective: Objective, peak: Peak, start: Floats, directions: Floats, running: Mask) -> NoMaximumError:
     names = involved(objective.layout, directions, running)
     course = f"{listing(names)} run{'s' * (len(names) == 1)} off"
-    if is_against_wall(objective, peak.point, 1e-9):
-        course = f"{listing(names)} near{'s' * (len(names) == 1)} a limit at the edge of what the model allows"
+    large = objective.layout.unitless | (np.abs(peak.point) > np.abs(start) / 10)
+    if not (large & running).any() or is_against_wall(objective, peak.point, 1e-9):
+        course = f"{listing(names)} near{'s' * (len(names) == 1)} a limit that the model does not reach"
     return NoMaximumError(
         f"There is no maximum: the likelihood keeps rising, or stays level, as {course}. "
         "The data are as well described by a limit of this model. "
@@ -173,7 +174,7 @@ def failure(objective: Objective, peak: Peak, start: Floats) -> ThetahatError:
     travel = np.where(layout.bounded & peak.free & (np.abs(peak.point) > 30), peak.point, travel)
     far = layout.unitless & (np.abs(travel) > 12)
     # A likelihood that is unbounded keeps its slope in the logarithm of what shrinks.
-    growing = far.any() and not (np.abs(objective(peak.point, 1).gradient[far]) < 0.01).all()
+    growing = ascent.outcome == "escaped" or not (np.abs(objective(peak.point, 1).gradient[far]) < 0.01).all()
     if growing or (family.degenerate and ascent.outcome != "infeasible" and not far.any()):
         names = involved(layout, (travel * far)[:, None], far)
         course = f" as {listing(names)} run{'s' * (len(names) == 1)} off" if names else ""
@@ -184,13 +185,13 @@ def failure(objective: Objective, peak: Peak, start: Floats) -> ThetahatError:
         )
     far |= ~layout.unitless & (np.abs(travel) > 1e4 * np.abs(start).max())
     if far.any():
-        return _runaway(objective, peak, (travel * far)[:, None], far)
+        return _runaway(objective, peak, start, (travel * far)[:, None], far)
     if ascent.outcome != "infeasible":
         directions, flat = flat_directions(
             sensitivities(objective, peak.point), peak.free & objective.unrestrained, 1e-5
         )
         if flat.any():
-            return _flatness(objective, peak, directions, flat)
+            return _flatness(objective, peak, start, directions, flat)
     how = {"exhausted": "ran out of steps", "infeasible": "met an undefined derivative"}
     return ConvergenceError(
         f"The solver {how.get(ascent.outcome, 'could make no more progress')} before it reached a maximum. "

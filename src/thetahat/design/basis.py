@@ -53,10 +53,11 @@ def standardising(matrix: Matrix, centred: bool) -> Basis:
     rows = spread_rows(matrix.size, 512 if matrix.width < 256 else 128) if matrix.size > 2048 else slice(None)
     positions = [j for j in matrix.dense if not (centred and j == 0)]
     if positions:
-        sample = np.array([matrix.dense[j][rows] for j in positions], dtype=float)
+        # Sorted, so that the order of the rows does not change even the rounding.
+        sample = np.sort(np.array([matrix.dense[j][rows] for j in positions], dtype=float))
         # The median, because a wild value would drag the mean to where the other rows are all alike.
         middle = sample.shape[1] // 2
-        centre[positions] = np.partition(sample, middle, axis=1)[:, middle] if centred else 0
+        centre[positions] = sample[:, middle] if centred else 0
         scale[positions] = _size(sample - centre[positions, None])
         for j in np.array(positions)[np.ptp(sample, axis=1) == 0]:  # constant, or a rare value that the sample missed
             centre[j] = matrix.dense[j][0] if centred else 0

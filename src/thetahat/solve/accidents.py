@@ -15,6 +15,7 @@ from thetahat.symbolic.unknowns import RESPONSE, Unknowns
 
 POLE = "a curve with a pole between two rows"
 ALIAS = "a wave faster than the sampling limit"
+_SPIKE = -math.log(1e-11)  # the log of a density times the value, where its width is this share of the value
 
 
 @lru_cache(maxsize=256)
@@ -52,6 +53,24 @@ def handicap(accident: str, nobs: float) -> float:
     A pole must halve the residuals. A fast wave must gain more than the best of thousands of them can by chance.
     """
     return {POLE: math.log(2) * nobs, ALIAS: 12.0, "": 0.0}[accident]
+
+
+def has_unbounded_wall(objective: Objective) -> bool:
+    """Whether the end of the support can close in on a value, as a GEV's can."""
+    return bool(objective.model.family.degenerate) and any(map(is_unknown, objective.layout.unknowns.law.support))
+
+
+@on_a_sample
+def has_spike(objective: Objective, point: Floats) -> bool:
+    """Whether the density is as narrow as rounding in some rows but not in most, so that only rounding stopped a climb."""
+    few = objective.sample(4000)
+    if objective.model.family.support.discrete or not len(
+        exact := np.flatnonzero(few.rowwise([where(few.likelihood.exact, 1, 0)], point)[0])
+    ):
+        return False
+    values, response = few.take(exact).rowwise([few.value, RESPONSE], point)
+    sharpness = values + np.log(np.abs(response))
+    return bool(sharpness.max() > max(_SPIKE, np.median(sharpness) + _SPIKE / 2))
 
 
 def has_spurious_component(objective: Objective, point: Floats) -> bool:

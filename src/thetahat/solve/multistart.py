@@ -12,6 +12,7 @@ from thetahat.arrays import Floats
 from thetahat.objective import Objective
 from thetahat.objective.delegation import on_a_sample
 from thetahat.objective.many_points import ManyPoints
+from thetahat.solve.accidents import has_unbounded_wall
 from thetahat.solve.ascent import ascend, ascend_on_stair
 from thetahat.solve.draws import Draw, Draws
 from thetahat.solve.edges import edges_of, rounded_off, stepped_coordinates
@@ -45,10 +46,10 @@ def first_starts(
 def explore(
     objective: Objective, start: Mapping[str, float], rng: np.random.Generator, admissible: Admissible | None
 ) -> Search:
-    """The rows are first put in the order of their values, so that neither their order nor their weights can matter."""
+    """The rows are first put in the order of their values, so that the starts do not depend on their own order."""
     objective = replace(objective, rows=objective.rows.in_order_of_values())
     guesses = first_starts(objective, start, rng, thorough=True)
-    return _Multistart(Tally(objective, admissible, guesses[0] if start else None), guesses, rng).run()
+    return _Multistart(Tally(objective, admissible, guesses[0] if start else None, wary=True), guesses, rng).run()
 
 
 @dataclass
@@ -70,7 +71,7 @@ class _Multistart:
         self.free = objective.layout.free & ~stepped_coordinates(objective)
         self.seconds = nominal_seconds(objective, guesses[0])
         # Where the likelihood is unbounded against a wall, a peak away from the walls is the one wanted.
-        self.to_walls = not (objective.model.family.degenerate and objective.likelihood.walls)
+        self.to_walls = not has_unbounded_wall(objective)
         self.basins: list[_Basin] = []
         self.starts, self.spent = 1, 0.0
 

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from thetahat.arrays import Floats
 from thetahat.objective import Objective
 from thetahat.objective.delegation import on_a_sample
-from thetahat.solve.accidents import curve_accident, handicap, has_spurious_component
+from thetahat.solve.accidents import curve_accident, handicap, has_spike, has_spurious_component, has_unbounded_wall
 from thetahat.solve.peak import Peak
 
 Admissible = Callable[[Objective, Floats], bool]
@@ -48,13 +48,17 @@ class Search:
 
 
 class Tally:
-    def __init__(self, objective: Objective, admissible: Admissible | None, asked: Floats | None = None) -> None:
-        """`asked` is the user's own start."""
+    def __init__(
+        self, objective: Objective, admissible: Admissible | None, asked: Floats | None = None, wary: bool = False
+    ) -> None:
+        """`asked` is the user's own start. A `wary` tally looks for spikes, which a far start can run into."""
         self.objective, self.summits = objective, list[Summit]()
-        self._admissible, self._asked = admissible, asked
+        self._admissible, self._asked, self._wary = admissible, asked, wary
 
     def add(self, peak: Peak, start: Floats, hits: int = 1) -> Summit:
         """Of two climbs that tie, the earlier stands, unless only the later has come to rest."""
+        if self._wary and math.isfinite(peak.value) and has_spike(self.objective, peak.point):
+            peak = replace(peak, ascent=replace(peak.ascent, outcome="escaped"), contact="", touching=())
         summit = next((summit for summit in self.summits if self._same(summit.peak, peak)), None)
         if summit is None:
             self.summits.append(summit := self._described(peak, start, hits))
@@ -79,7 +83,8 @@ class Tally:
         if math.isfinite(peak.value):
             summit.accident = curve_accident(objective, peak.point)
             if objective.model.family.degenerate:
-                summit.in_corner = peak.contact == "wall" or has_spurious_component(objective, peak.point)
+                at_wall = peak.contact == "wall" and has_unbounded_wall(objective)
+                summit.in_corner = at_wall or has_spurious_component(objective, peak.point)
         if peak.ascent.level and self._admissible is not None:
             summit.admissible = self._admissible(objective, peak.point)
         return summit
@@ -126,4 +131,5 @@ def _improves(new: Peak, old: Peak) -> bool:
 def _agree_in_every_row(objective: Objective, one: Floats, other: Floats) -> bool:
     """Peaks of one height are the same fit if a symmetry joins them, and rivals if the data happen to be symmetric."""
     few = objective.sample(200)
-    return bool(np.allclose(*(few.rowwise([few.value], point)[0] for point in (one, other)), rtol=0.01, atol=0.05))
+    first, second = (few.rowwise([few.value], point)[0] for point in (one, other))
+    return bool(np.allclose(first, second, rtol=0.01, atol=0.05))

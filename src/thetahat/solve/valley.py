@@ -9,6 +9,7 @@ import numpy as np
 
 from thetahat.arrays import Floats, Mask
 from thetahat.objective import Objective
+from thetahat.solve.accidents import has_unbounded_wall
 from thetahat.solve.ascent import ascend
 from thetahat.solve.newton import ESCAPE, Curvature, Outcome, restricted
 from thetahat.solve.peak import Peak, settle
@@ -31,7 +32,7 @@ def followed(objective: Objective, peak: Peak) -> Peak:
         k = int(np.nan_to_num(relative * np.where(growing, 1, 0.1)).argmax())
         peak = walked(objective, peak, k, float(move[k]), behind.point)
     if peak.ascent.outcome in _UNFINISHED:
-        peak = ascend(objective, peak.point, to_walls=not objective.model.family.degenerate, iterations=100)
+        peak = ascend(objective, peak.point, to_walls=not has_unbounded_wall(objective), iterations=100)
     return _as_limit(objective, peak)
 
 

@@ -21,6 +21,7 @@ _SATURATING = (sympy.exp, sympy.tanh, sympy.atan, sympy.erf, special.logistic, s
 
 # Stand-ins for log(0), 1/0 and exp(inf) where a curve levels off: finite, so that 0 times them is 0.
 _LOG_OF_INFINITY, _INVERSE_OF_ZERO, _LARGEST_EXPONENT = 1e30, 1e80, 200
+_STAND_INS = (-_LOG_OF_INFINITY, _INVERSE_OF_ZERO)
 
 
 def to_graph(
@@ -102,7 +103,10 @@ class _Converter:
         logarithm = log(x)
         if not (self.curve and levels_off and any(n.op == "log" for n in in_order([logarithm]))):
             return logarithm
-        return where(equal(x, 0), -_LOG_OF_INFINITY, where(x >= _INVERSE_OF_ZERO**0.5, _LOG_OF_INFINITY, logarithm))
+        # A huge value is infinity only in a row where a stand-in made it so.
+        guards = (n.args[0] for n in in_order([x]) if n.op == "where" and n.args[1].value in _STAND_INS)
+        infinite = reduce(Node.__or__, guards, FALSE) & (x >= _INVERSE_OF_ZERO**0.5)
+        return where(equal(x, 0), -_LOG_OF_INFINITY, where(infinite, _LOG_OF_INFINITY, logarithm))
 
     def exp(self, x: Node) -> Node:
         guarded = any(n.value == -_LOG_OF_INFINITY for n in in_order([x]))
