@@ -171,6 +171,9 @@ def _of_an_error(oracle: Oracle, error: thetahat.ThetahatError, rng: np.random.G
         far |= any(0 < abs(value) < 1e-25 for value in reached) or oracle.is_at_an_end(reached.to_dict())
         if not height < summits[0].value - _TIE and (far or oracle.is_left_aside(point, reached.to_dict())):
             return
+        local = oracle.around(reached.to_dict())
+        if height > summits[0].value - _TIE and _is_no_peak(local, Summit(local.point_of(reached.to_dict()), height)):
+            return
         summits.append(Summit(point, float(oracle(point)[0])))
     peaks = [summit for summit in summits if np.isfinite(summit.value)]
     best = max(peaks, key=lambda summit: summit.value + _TIE * (summit is summits[-1]), default=None)

@@ -214,6 +214,8 @@ class Oracle:
             if any(np.any(evaluated(text)(given | named | values | checks)) for text in conditions if text):
                 return True
         if case.weights and not case.discrete:
+            if np.abs(point).max() == REACH:
+                return True
             terms = case.law(values).terms("logpdf", y)
             held = special.softmax(terms, axis=0).reshape(len(terms), -1) @ self.counts
             return any(

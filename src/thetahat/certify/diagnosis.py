@@ -36,7 +36,7 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool, trie
         if (flat & ~smooth).any():  # a ridge among the smooth coordinates alone shows in their curvature
             degenerate = objective.model.family.degenerate
             raise failure(objective, peak, start) if degenerate else not_identified(involved(layout, directions, flat))
-    for k in peak.ends if peak.ascent.outcome == "converged" and not layout.unknowns.edges else ():
+    for k in peak.ends if peak.ascent.outcome == "converged" else ():
         if not peak.free[k] and _is_level_inward(objective, peak, k, start):
             others = {j: upper for j, upper in peak.ends.items() if j != k}
             raise _undetermined(objective, replace(peak, ends=others), [layout.coordinates[k]])
@@ -96,9 +96,24 @@ def _cancels(objective: Objective, start: Floats, k: int) -> bool:
 
 
 def _is_level_inward(objective: Objective, peak: Peak, k: int, start: Floats) -> bool:
-    """Whether a parameter at the end of its range might as well be anywhere else."""
-    inside = (np.where(np.arange(len(start)) == k, start[k].clip(-20, 20) + shift, peak.point) for shift in (-3, 0, 3))
-    return all(abs(objective(point, 0).value - peak.value) <= peak.tolerance for point in inside)
+    """Whether a parameter at the end of its range might as well be well inside it.
+
+    The likelihood leaves a true maximum at an end by degrees. A level stretch has no slope up to where it stops.
+    """
+
+    def change(position: float) -> float:
+        value = objective(np.where(np.arange(len(start)) == k, position, peak.point), 0).value
+        return float(np.nan_to_num(abs(value - peak.value), nan=np.inf))
+
+    inward, level, changed = -np.sign(peak.point[k]), float(peak.point[k]), start[k] - 6 * np.sign(peak.point[k])
+    if change(changed) <= peak.tolerance:
+        return bool(abs(start[k]) < 20)
+    if not objective.likelihood.observation.truncated:  # which is what hides a parameter over a stretch
+        return False
+    while abs(changed - level) > 0.01:
+        middle = (level + changed) / 2
+        level, changed = (middle, changed) if change(middle) <= peak.tolerance else (level, middle)
+    return 1e4 * peak.tolerance < change(changed + 0.05 * inward) < np.inf
 
 
 def _doubtful(objective: Objective, peak: Peak) -> Mask:
@@ -107,7 +122,11 @@ def _doubtful(objective: Objective, peak: Peak) -> Mask:
     curvature, errors = Curvature(restricted(peak.ascent.hessian, smooth)), np.zeros(layout.size)
     errors[smooth] = np.linalg.norm(curvature.root_of_inverse(), axis=1) if curvature.definite else 1 / curvature.scale
     errors[smooth] = np.where(restricted(peak.ascent.hessian, smooth).diagonal() == 0, np.inf, errors[smooth])
-    doubts = np.nan_to_num(errors / np.where(layout.unitless, 1, np.abs(peak.point)), nan=np.inf) * smooth
+    # A coefficient may well be near 0, so it is the formula's largest that counts.
+    sizes = np.concatenate(
+        [np.full(len(part := peak.point[block]), np.abs(part).max(initial=0)) for block in layout.blocks]
+    )
+    doubts = np.where(smooth, np.nan_to_num(errors / np.where(layout.unitless, 1, sizes), nan=np.inf), 0)
     # A climb that never came to rest has left at least one in doubt.
     return smooth & (doubts >= (10 if peak.ascent.outcome == "converged" else min(10, doubts[smooth].max(initial=0))))
 
@@ -156,7 +175,7 @@ def _runaway(objective: Objective, peak: Peak, start: Floats, directions: Floats
     names = involved(objective.layout, directions, running)
     course = f"{listing(names)} run{'s' * (len(names) == 1)} off"
     large = objective.layout.unitless | (np.abs(peak.point) > np.abs(start) / 10)
-    if not (large & running).any() or is_against_wall(objective, peak.point, 1e-9):
+    if not (large & running).any() or is_against_wall(objective, peak.point, peak.free, 1e-9):
         course = f"{listing(names)} near{'s' * (len(names) == 1)} a limit that the model does not reach"
     return NoMaximumError(
         f"There is no maximum: the likelihood keeps rising, or stays level, as {course}. "

@@ -158,8 +158,11 @@ class _Integrator:
     def _check_tails(self, law: Law, row: int, point: Floats, total: _Total) -> None:
         seen = self.objective.likelihood.observation
         if (seen.censored or seen.truncated) and len(total.cuts):
-            (logcdf,) = evaluate([law.at_most(RESPONSE)], self._inputs(row, point) | {RESPONSE: total.cuts})
-            if not np.abs(np.exp(logcdf) - total.below).max() <= TOLERANCE + total.allowance:
+            inputs = self._inputs(row, point) | {RESPONSE: total.cuts}
+            logcdf, logdensity = evaluate([law.at_most(RESPONSE), law.logdensity(RESPONSE)], inputs)
+            # Another row's values may lie so far out in this row's tail that no digits are left, and none are needed.
+            errors = np.abs(np.exp(logcdf) - total.below)[~(logdensity < -1e9)]
+            if not errors.max(initial=0) <= TOLERANCE + total.allowance:
                 raise ConvergenceError(
                     "This density has features too narrow for its tails to be integrated accurately, which "
                     "censoring and truncation need. If it is a sum of peaks, write it as a Mixture."

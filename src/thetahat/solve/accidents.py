@@ -60,17 +60,19 @@ def has_unbounded_wall(objective: Objective) -> bool:
     return bool(objective.model.family.degenerate) and any(map(is_unknown, objective.layout.unknowns.law.support))
 
 
-@on_a_sample
 def has_spike(objective: Objective, point: Floats) -> bool:
-    """Whether the density is as narrow as rounding in some rows but not in most, so that only rounding stopped a climb."""
-    few = objective.sample(4000)
-    if objective.model.family.support.discrete or not len(
-        exact := np.flatnonzero(few.rowwise([where(few.likelihood.exact, 1, 0)], point)[0])
-    ):
+    """Whether the density is as narrow as rounding in a few rows, so that only rounding stopped a climb there."""
+    if objective.model.family.support.discrete:
         return False
-    values, response = few.take(exact).rowwise([few.value, RESPONSE], point)
-    sharpness = values + np.log(np.abs(response))
-    return bool(sharpness.max() > max(_SPIKE, np.median(sharpness) + _SPIKE / 2))
+    values, response, exact = objective.rowwise(
+        [objective.value, RESPONSE, where(objective.likelihood.exact, 1, 0)], point
+    )
+    # Another order of rounding can put a row on the wrong side of its wall. Its value is then what the sum leaves.
+    if (lost := ~np.isfinite(values)).any():
+        weights = np.ones(len(values)) if objective.rows.weights is None else objective.rows.weights
+        values[lost] = (objective.without_prior(point, 0).value - values[~lost] @ weights[~lost]) / weights[lost].min()
+    sharpness = (values + np.log(np.abs(response)))[exact > 0]
+    return len(sharpness) > 0 and bool(sharpness.max() > max(_SPIKE, np.median(sharpness) + _SPIKE / 2))
 
 
 def has_spurious_component(objective: Objective, point: Floats) -> bool:

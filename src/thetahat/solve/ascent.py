@@ -33,7 +33,11 @@ def ascend(
     if kinked and (objective.corners or _lacks_curvature(objective, start, free)):
         return climb_to_edges(objective, start, free)
     peak = climb(objective, start, min(iterations, 60) if kinked else iterations, free)
-    if peak.ascent.level and not peak.ends and is_against_wall(objective, peak.point, _JAMMED[peak.ascent.outcome]):
+    if (
+        peak.ascent.level
+        and not peak.ends
+        and is_against_wall(objective, peak.point, peak.free, _JAMMED[peak.ascent.outcome])
+    ):
         peak = replace(peak, ascent=replace(peak.ascent, outcome="stalled"))
     if peak.value == -np.inf:
         return peak
@@ -41,7 +45,11 @@ def ascend(
         return peak
     if peak.ascent.outcome == "levelled" and not kinked and _is_curved(peak):
         return peak
-    if peak.ascent.outcome == "exhausted" and not kinked and not is_against_wall(objective, peak.point, 0.01):
+    if (
+        peak.ascent.outcome == "exhausted"
+        and not kinked
+        and not is_against_wall(objective, peak.point, peak.free, 0.01)
+    ):
         return peak
     at_edges = climb_to_edges(objective, start, free)
     return at_edges if at_edges.ascent.level or not peak.ascent.level else peak

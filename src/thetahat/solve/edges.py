@@ -44,13 +44,15 @@ def within_walls(objective: Objective, point: Floats) -> Floats:
     return point
 
 
-def is_against_wall(objective: Objective, point: Floats, within: float) -> bool:
-    """Newton's method jams there, and its steps shrink as if it had arrived."""
-    return bool(objective.likelihood.walls) and any(objective.each(_touches_wall, point, within))
+def is_against_wall(objective: Objective, point: Floats, free: Mask, within: float) -> bool:
+    """Newton's method jams there, and its steps shrink as if it had arrived. A wall that is held does not count."""
+    layout = objective.layout
+    walls = [k for k, wall in enumerate(objective.likelihood.walls) if (layout.coordinates_under([wall]) & free).any()]
+    return bool(walls) and any(objective.each(_touches_wall, point, walls, within))
 
 
-def _touches_wall(objective: Objective, point: Floats, within: float) -> bool:
-    margins = objective.rowwise(objective.likelihood.walls, point)
+def _touches_wall(objective: Objective, point: Floats, walls: list[int], within: float) -> bool:
+    margins = objective.rowwise([objective.likelihood.walls[k] for k in walls], point)
     furthest = (np.max(margin, where=np.isfinite(margin), initial=0) for margin in margins)
     return any(((m >= 0) & (m < within * size)).any() for m, size in zip(margins, furthest, strict=True))
 
