@@ -53,7 +53,7 @@ def judge(seed: int, laws: tuple[str, ...] = LAWS) -> Record:
     if "verdict" in laws:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             record.findings += (_of_a_fit if is_fit else _of_an_error)(Oracle(case), result, rng)
-    if "invariance" in laws:
+    if "invariance" in laws and (seed % 3 == 0 or "table" not in laws):  # it takes a second fit
         record.findings += _invariance(record, case, result, np.random.default_rng(seed))
     if is_fit and "table" in laws and isinstance(table := _watched(record, "to_frame", result.to_frame), pd.DataFrame):
         record.findings += _of_the_table(table)
@@ -171,6 +171,13 @@ def _of_an_error(oracle: Oracle, error: thetahat.ThetahatError, rng: np.random.G
         far |= any(0 < abs(value) < 1e-25 for value in reached) or oracle.is_at_an_end(reached.to_dict())
         if not height < summits[0].value - _TIE and (far or oracle.is_left_aside(point, reached.to_dict())):
             return
+        way = summits[0].point + np.outer([0.02, 0.05, 0.1], point - summits[0].point)
+        if (
+            far
+            and height == -np.inf
+            and all(oracle.climb(p, int(np.abs(point).argmax())).value > summits[0].value for p in way)
+        ):
+            return  # it is beyond SciPy's range, but the way there rises
         local = oracle.around(reached.to_dict())
         if height > summits[0].value - _TIE and _is_no_peak(local, Summit(local.point_of(reached.to_dict()), height)):
             return

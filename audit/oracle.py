@@ -83,7 +83,7 @@ class Oracle:
             rows = np.where(self.exact, rows, self._between(law, self.low, self.high))
         if "truncated" in self.case.options:
             seen = self._between(law, np.array([self.first]), np.array([self.last]))
-            rows = np.where(seen > -1e5, rows - seen, np.nan)
+            rows = np.where(seen > -1e8, rows - seen, np.nan)
         return rows
 
     def _between(self, law: Any, low: Any, high: Any) -> Any:

@@ -63,6 +63,10 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool, trie
     suspects = np.flatnonzero(doubtful | flat | moving)
     if curvature.definite and all(is_curved(objective, peak, int(k), smooth) for k in suspects[:_MOST_PROBED]):
         return peak
+    # A parameter that cancels has scores that are rounding rather than zero.
+    for k in np.flatnonzero(doubtful)[:_MOST_PROBED].tolist() if not _is_mixture(objective) else ():
+        if all(_has_no_effect(objective, point, k) for point in (start, peak.point)):
+            raise _undetermined(objective, peak, [layout.coordinates[k]])
     if flat.any():
         raise _flatness(objective, peak, start, directions, flat)
     if moving.any():
@@ -73,7 +77,7 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool, trie
         if (top := max(walks, key=lambda walk: walk.value)).value > peak.value + 1e-3 and tries:
             return examined(objective, followed(objective, top), start, proved, tries - 1)
         level = [walk for walk in walks if walk.ascent.level]
-        if len(level) == 2 and (peak.ends or _cancels(objective, start, k)):
+        if len(level) == 2 and peak.ends:
             raise _undetermined(objective, peak, [layout.coordinates[k]])
         if level:
             raise _runaway(objective, peak, start, level[0].ascent.step[:, None], level[0].ascent.moving)
@@ -88,10 +92,13 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool, trie
     return peak
 
 
-def _cancels(objective: Objective, start: Floats, k: int) -> bool:
-    """Whether the coordinate has no effect at the start either, and so not only in a limit."""
-    stride = 1 if objective.layout.unitless[k] else abs(start[k]) or 1
-    here, there = (objective(start + move * (np.arange(len(start)) == k), 0).value for move in (0, stride))
+def _is_mixture(objective: Objective) -> bool:
+    return isinstance(objective.model.family.tails, Mixed) and objective.model.family.guess is None
+
+
+def _has_no_effect(objective: Objective, point: Floats, k: int) -> bool:
+    stride = 1 if objective.layout.unitless[k] else abs(point[k]) or 1
+    here, there = (objective(point + move * (np.arange(len(point)) == k), 0).value for move in (0, stride))
     return abs(here - there) <= 1e-9 * (1 + abs(here))
 
 
@@ -145,11 +152,10 @@ def _still_moving(objective: Objective, peak: Peak, smooth: Mask, curvature: Cur
 def _flatness(objective: Objective, peak: Peak, start: Floats, directions: Floats, flat: Mask) -> ThetahatError:
     layout = objective.layout
     names = involved(layout, directions, flat)
-    is_mixture = isinstance(objective.model.family.tails, Mixed) and objective.model.family.guess is None
     vanished = any(layout.bounds(k).kind == "weight" for k in peak.ends)
-    if is_mixture and (vanished or not is_flat_everywhere(objective, peak.point, layout.free, flat)):
+    if _is_mixture(objective) and (vanished or not is_flat_everywhere(objective, peak.point, start, layout.free, flat)):
         return not_identified(names, "The data show fewer distinct components than the mixture has: use fewer.")
-    if peak.ends or is_flat_everywhere(objective, peak.point, smooth_coordinates(peak), flat):
+    if peak.ends or is_flat_everywhere(objective, peak.point, start, smooth_coordinates(peak), flat):
         return _undetermined(objective, peak, names)
     return _runaway(objective, peak, start, directions, flat)
 
@@ -202,7 +208,8 @@ def failure(objective: Objective, peak: Peak, start: Floats) -> ThetahatError:
             f"There is no maximum: no start led to a peak, and the likelihood kept growing{course}, as it can {cause}. "
             "Fix or bound a parameter, add a prior, or use a simpler model."
         )
-    far |= ~layout.unitless & (np.abs(travel) > 1e4 * np.abs(start).max())
+    vanished = (peak.point != 0) & (np.abs(peak.point) < 1e-20 * np.abs(start).max())
+    far |= ~layout.unitless & peak.free & (vanished | (np.abs(travel) > 1e4 * np.abs(start).max()))
     if far.any():
         return _runaway(objective, peak, start, (travel * far)[:, None], far)
     if ascent.outcome != "infeasible":

@@ -71,16 +71,17 @@ def ridge_error(layout: Layout, matrix: Floats, free: Mask) -> NotIdentifiedErro
 
 
 @on_a_sample
-def is_flat_everywhere(objective: Objective, point: Floats, free: Mask, taking_part: Mask) -> bool:
+def is_flat_everywhere(objective: Objective, point: Floats, start: Floats, free: Mask, taking_part: Mask) -> bool:
     """Whether the ridge belongs to the model, or appears only in the limit that the point has run off to."""
     layout, few = objective.layout, objective.sample(max(2000, 50 * len(point)))
     indices = [index for index, block in enumerate(layout.blocks) if taking_part[block].any()]
     data = [few.rows.columns[variable] for variable in layout.unknowns.data.values()]
     rng = np.random.default_rng(0)
-    for candidate in Cloud(few, indices, [*data, typical_response(few)], rng).draw(40):
-        other = point.copy()
+    # Far from the start, walls may leave no point possible unless the other parameters come back too.
+    for attempt, candidate in enumerate(Cloud(few, indices, [*data, typical_response(few)], rng).draw(40)):
+        other = (start if attempt % 2 else point).copy()
         for index, value in zip(indices, candidate, strict=True):
-            block = levelled(few, index, value)
+            block = start[layout.blocks[index]] if attempt % 4 == 1 else levelled(few, index, value)
             other[layout.blocks[index]] = block + 0.1 * np.abs(block).max() * rng.standard_normal(len(block))
         other = np.where(free, other, point)
         if np.isfinite(few(other, 0).value) and not flat_directions(sensitivities(few, other), free, 1e-6)[1].any():

@@ -29,6 +29,25 @@ def _typical(distances: Floats) -> float:
     return float(np.quantile(sizes, 0.75, method="higher")) if len(sizes) else 1.0
 
 
+def _scales(objective: Objective, point: Floats) -> Floats:
+    """Each edge's typical distance from the rows.
+
+    One that is the same for all rows has no such thing, and takes the move that one row's standard error gives it.
+    """
+    edges = edges_of(objective)
+    distances = objective.rowwise(edges, point)
+    scales = np.array([_typical(each) for each in distances])
+    if shared := [k for k, each in enumerate(distances) if np.ptp(each) == 0]:
+        few = objective.sample(200)
+        squares = (np.nan_to_num(few.scores(point)) ** 2).mean(axis=0)
+        units = np.where(squares > 0, squares, np.inf) ** -0.5
+        moves = np.nan_to_num(np.abs(edge_slopes(few, point)[:: few.rows.size])) @ np.where(
+            objective.layout.unitless, 0, units
+        )
+        scales[shared] = np.maximum(scales, moves)[shared]
+    return scales
+
+
 def within_walls(objective: Objective, point: Floats) -> Floats:
     """A point where no wall is crossed, if one is near: least squares on how far the rows fall short of a margin."""
     walls = objective.likelihood.walls
@@ -59,7 +78,7 @@ def _touches_wall(objective: Objective, point: Floats, walls: list[int], within:
 
 def rounded_off(objective: Objective, point: Floats, free: Mask, softness: float) -> Objective:
     """With kinks rounded off and walls made barriers, on the scale of the rows' distances from them at the point."""
-    scales = np.array([_typical(distances) for distances in objective.rowwise(edges_of(objective), point)])
+    scales = _scales(objective, point)
     return _softened(objective, scales, free, softness)
 
 
@@ -94,13 +113,12 @@ def stepped_coordinates(objective: Objective) -> Mask:
 
 def centred_on_stair(objective: Objective, peak: Peak, stepped: Mask) -> Peak:
     """From the top of one stair, which was climbed with the `stepped` coordinates held."""
-    scales = np.array([_typical(distances) for distances in objective.rowwise(edges_of(objective), peak.point)])
+    scales = _scales(objective, peak.point)
     return _finish(objective, replace(peak, free=peak.free | stepped), scales)
 
 
 def _through_softenings(objective: Objective, start: Floats, free: Mask, coarsest: int) -> Peak:
-    edges, layout = edges_of(objective), objective.layout
-    scales, point = np.array([_typical(distances) for distances in objective.rowwise(edges, start)]), start
+    layout, scales, point = objective.layout, _scales(objective, start), start
     height = -np.inf
     for softness in 0.1 ** np.arange(coarsest, 11):
         softened = _softened(objective, scales, free, softness)
@@ -117,7 +135,7 @@ def _through_softenings(objective: Objective, start: Floats, free: Mask, coarses
         for k, upper in peak.ends.items():
             point[k] = start[k] * (not layout.bounds(k).high < np.inf) + (15 if upper else -15)
         if softness > 1e-4:  # outliers may have made the start's distances far larger than the fit's
-            scales = np.clip([_typical(d) for d in objective.rowwise(edges, peak.point)], scales / 1000, scales)
+            scales = np.clip(_scales(objective, peak.point), scales / 1000, scales)
     # A barrier holds a parameter off the end of its range, by less at each stage.
     drift = (peak.point - previous) * (layout.bounded & peak.free)
     if (heading := np.abs(drift) > 1).any():

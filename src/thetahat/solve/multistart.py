@@ -18,12 +18,15 @@ from thetahat.solve.draws import Draw, Draws
 from thetahat.solve.edges import edges_of, rounded_off, stepped_coordinates
 from thetahat.solve.effort import BUDGET, nominal_seconds
 from thetahat.solve.prior_starts import posterior_starts
+from thetahat.solve.recipe import typical_response
 from thetahat.solve.rough import climb_together
 from thetahat.solve.scan import rescanned
 from thetahat.solve.staging import carried_over
 from thetahat.solve.starts import from_cloud, starting_points
 from thetahat.solve.summits import Admissible, Search, Summit, Tally
 from thetahat.solve.valley import followed
+from thetahat.symbolic.likelihood import Observation, row_likelihood
+from thetahat.symbolic.unknowns import RESPONSE
 
 UNSEEN = 0.01  # the share of all starts that may be expected to lead to peaks not yet found
 AGREEING = 3  # starts that must have led to the best peak
@@ -49,7 +52,25 @@ def explore(
     """The rows are first put in the order of their values, so that the starts do not depend on their own order."""
     objective = replace(objective, rows=objective.rows.in_order_of_values())
     guesses = first_starts(objective, start, rng, thorough=True)
+    seen = objective.likelihood.observation
+    if (seen.censored or seen.truncated) and nominal_seconds(objective, guesses[0]) > BUDGET / 200:
+        place = bool(start)
+        guesses[place:place] = _as_if_seen_exactly(objective, rng)
     return _Multistart(Tally(objective, admissible, guesses[0] if start else None, wary=True), guesses, rng).run()
+
+
+def _as_if_seen_exactly(objective: Objective, rng: np.random.Generator) -> list[Floats]:
+    """Where tails are integrals, few starts can be afforded, so they are the peaks of a likelihood without them."""
+    likelihood = row_likelihood(objective.layout.unknowns, Observation())
+    columns = {v: column for v, column in objective.rows.columns.items() if v in likelihood.value.inputs}
+    rows = replace(objective.rows, columns=columns | {RESPONSE: typical_response(objective)})
+    plain = replace(objective, likelihood=likelihood, value=likelihood.value, rows=rows)
+    found = explore(plain, {}, rng, None)
+    peaks = [
+        s.peak for s in found.summits[:4] if s.is_sound and s.peak.ascent.outcome == "converged" and not s.accident
+    ]
+    points = [carried_over(peak, found.guess) for peak in peaks]
+    return [point for point in points if np.isfinite(objective(point, 0).value)]
 
 
 @dataclass

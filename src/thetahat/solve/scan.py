@@ -34,7 +34,8 @@ def rescanned(tally: Tally) -> int:
         best = tally.best
         rank, height = tally.standing(best)
         base = best.peak.point if best.peak.ascent.outcome == "converged" and not best.peak.ends else best.start
-        for point in _scanned(objective, base, int(np.clip(BUDGET / nominal_seconds(objective, base), 48, 400))):
+        affordable = BUDGET / nominal_seconds(objective, base)
+        for point in _scanned(objective, base, int(np.clip(affordable, min(48, 16 + 2 * affordable), 400))):
             if not kinks or _sides(objective, point) not in visited:
                 visited.add(_sides(objective, point))
                 tally.add(ascend_on_stair(objective, point, iterations=20), point)
