@@ -171,13 +171,9 @@ def _of_an_error(oracle: Oracle, error: thetahat.ThetahatError, rng: np.random.G
         far |= any(0 < abs(value) < 1e-25 for value in reached) or oracle.is_at_an_end(reached.to_dict())
         if not height < summits[0].value - _TIE and (far or oracle.is_left_aside(point, reached.to_dict())):
             return
-        way = summits[0].point + np.outer([0.02, 0.05, 0.1], point - summits[0].point)
-        if (
-            far
-            and height == -np.inf
-            and all(oracle.climb(p, int(np.abs(point).argmax())).value > summits[0].value for p in way)
-        ):
-            return  # it is beyond SciPy's range, but the way there rises
+        # Where SciPy has no value that far out, its own best must have got as near the end of a range as it can.
+        if far and height == -np.inf and oracle.is_at_an_end(oracle.natural(summits[0].point)):
+            return
         local = oracle.around(reached.to_dict())
         if height > summits[0].value - _TIE and _is_no_peak(local, Summit(local.point_of(reached.to_dict()), height)):
             return
