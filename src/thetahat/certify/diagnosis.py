@@ -14,12 +14,11 @@ from thetahat.language.spelling import listing
 from thetahat.objective import Objective
 from thetahat.solve.edges import is_against_wall
 from thetahat.solve.newton import Curvature, maximise, restricted
-from thetahat.solve.peak import Peak, settle, space_of
+from thetahat.solve.peak import WELL_CONDITIONED, Peak, is_sharp, settle, space_of
 from thetahat.solve.valley import followed, is_curved, walked
 
 _NO_RIDGE = 1e-4  # a pivot that no curved ridge can have, although the last step of a climb leaves it some
 _MOST_PROBED = 6  # coordinates
-WELL_CONDITIONED = 1e-7  # the smallest scaled pivot that needs no second look
 
 
 def smooth_coordinates(peak: Peak) -> Mask:
@@ -63,6 +62,8 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool, trie
     suspects = np.flatnonzero(doubtful | flat | moving)
     if curvature.definite and all(is_curved(objective, peak, int(k), smooth) for k in suspects[:_MOST_PROBED]):
         return peak
+    if curvature.definite and _valley_is_curved(objective, peak, curvature):
+        return peak
     # A parameter that cancels has scores that are rounding rather than zero.
     for k in np.flatnonzero(doubtful)[:_MOST_PROBED].tolist() if not _is_mixture(objective) else ():
         if all(_has_no_effect(objective, point, k) for point in (start, peak.point)):
@@ -90,6 +91,21 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool, trie
         flat[smooth] = np.abs(directions[smooth, 0] * curvature.scale) > 1e-3
         raise _flatness(objective, peak, start, directions, flat)
     return peak
+
+
+def _valley_is_curved(objective: Objective, peak: Peak, curvature: Curvature) -> bool:
+    """An amplitude's profile can be too skew for its curvature to describe, while its rate's is an ordinary peak.
+
+    So it is enough if one coordinate along the weakest direction is curved, and holding it leaves no other in doubt.
+    """
+    smooth, shares = smooth_coordinates(peak), np.abs(curvature.weakest()[1] * curvature.scale)
+    along = np.flatnonzero(smooth)[shares > 0.1]
+    for k in along[np.argsort(_doubts(objective, peak)[along])][:2].tolist():
+        rest = smooth & (np.arange(len(smooth)) != k)
+        held = replace(peak, free=rest, ascent=replace(peak.ascent, outcome="converged"))
+        if is_sharp(held) and not _doubtful(objective, held).any() and is_curved(objective, peak, k, smooth):
+            return True
+    return False
 
 
 def _is_mixture(objective: Objective) -> bool:
@@ -124,7 +140,13 @@ def _is_level_inward(objective: Objective, peak: Peak, k: int, start: Floats) ->
 
 
 def _doubtful(objective: Objective, peak: Peak) -> Mask:
-    """The coordinates that may be on a plateau, where they are far less certain than they are large."""
+    """The coordinates that may be on a plateau. A climb that never came to rest has left at least one in doubt."""
+    doubts, smooth = _doubts(objective, peak), smooth_coordinates(peak)
+    return smooth & (doubts >= (10 if peak.ascent.outcome == "converged" else min(10, doubts.max(initial=0))))
+
+
+def _doubts(objective: Objective, peak: Peak) -> Floats:
+    """Each smooth coordinate's standard error over its size, which a fading curvature makes huge."""
     layout, smooth = objective.layout, smooth_coordinates(peak)
     curvature, errors = Curvature(restricted(peak.ascent.hessian, smooth)), np.zeros(layout.size)
     errors[smooth] = np.linalg.norm(curvature.root_of_inverse(), axis=1) if curvature.definite else 1 / curvature.scale
@@ -133,9 +155,7 @@ def _doubtful(objective: Objective, peak: Peak) -> Mask:
     sizes = np.concatenate(
         [np.full(len(part := peak.point[block]), np.abs(part).max(initial=0)) for block in layout.blocks]
     )
-    doubts = np.where(smooth, np.nan_to_num(errors / np.where(layout.unitless, 1, sizes), nan=np.inf), 0)
-    # A climb that never came to rest has left at least one in doubt.
-    return smooth & (doubts >= (10 if peak.ascent.outcome == "converged" else min(10, doubts[smooth].max(initial=0))))
+    return np.where(smooth, np.nan_to_num(errors / np.where(layout.unitless, 1, sizes), nan=np.inf), 0)
 
 
 def _still_moving(objective: Objective, peak: Peak, smooth: Mask, curvature: Curvature) -> Mask:

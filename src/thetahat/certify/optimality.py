@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from thetahat.arrays import Floats, Integers, Mask
-from thetahat.certify.diagnosis import WELL_CONDITIONED, examined, smooth_coordinates
+from thetahat.certify.diagnosis import examined, smooth_coordinates
 from thetahat.certify.existence import separation
 from thetahat.errors import ConvergenceError
 from thetahat.language.spelling import listing
 from thetahat.objective import Objective
 from thetahat.solve.active_set import DEPENDENT, slack
 from thetahat.solve.newton import Curvature, restricted
-from thetahat.solve.peak import Peak
+from thetahat.solve.peak import WELL_CONDITIONED, Peak
 from thetahat.solve.proximal import posterior_hessian
 from thetahat.solve.recipe import typical_response
 

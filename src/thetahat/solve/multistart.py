@@ -17,6 +17,7 @@ from thetahat.solve.ascent import ascend, ascend_on_stair
 from thetahat.solve.draws import Draw, Draws
 from thetahat.solve.edges import edges_of, rounded_off, stepped_coordinates
 from thetahat.solve.effort import BUDGET, nominal_seconds
+from thetahat.solve.peak import is_sharp
 from thetahat.solve.prior_starts import posterior_starts
 from thetahat.solve.recipe import typical_response
 from thetahat.solve.rough import climb_together
@@ -114,7 +115,7 @@ class _Multistart:
                 self.starts += rescanned(tally)
                 scanned_at = tally.best.peak.value
             # To say that there is no peak takes a longer and a wider search than to report one.
-            has_peak = any(s.is_sound and s.peak.ascent.outcome == "converged" for s in tally.summits)
+            has_peak = tally.best.is_sound and is_sharp(tally.best.peak)
             budget = BUDGET * (1 if has_peak else 5)
             if number == 1 and not has_peak and objective.layout.size <= _WIDEST_CLOUD:
                 waiting = [*from_cloud(objective, guesses[0], self.rng), *waiting]

@@ -8,13 +8,14 @@ import numpy as np
 
 from thetahat.arrays import Floats, Mask
 from thetahat.objective import Objective
-from thetahat.solve.newton import Ascent, Space, is_usable, maximise
+from thetahat.solve.newton import Ascent, Curvature, Space, is_usable, maximise, restricted
 from thetahat.solve.proximal import maximise_over_corners
 from thetahat.solve.wide import approach_by_gradients, climb_by_rows, has_collapsed, has_costly_hessian, is_wide
 
 # Positions that stand for an end of a range. The first reaches it exactly; the others are for
 # densities that overflow there, and are within rounding of their limit.
 FAR = (1000.0, 230.0, 46.0)
+WELL_CONDITIONED = 1e-7  # the smallest scaled pivot that needs no second look
 REFRESHED_ROWS = 250_000  # beyond this, a whole pass is too much to pay for a standard error's eighth digit
 
 
@@ -40,6 +41,13 @@ class Peak:
     def tolerance(self) -> float:
         """Values closer than this are a tie."""
         return 1e-8 + 20 * self.ascent.rounding
+
+
+def is_sharp(peak: Peak) -> bool:
+    """Whether the climb came to rest, on an edge or where the curvature is clearly more than rounding."""
+    if peak.ascent.outcome != "converged":
+        return False
+    return bool(peak.contact) or Curvature(restricted(peak.ascent.hessian, peak.free)).pivot > WELL_CONDITIONED
 
 
 def space_of(objective: Objective, free: Mask | None = None) -> Space:

@@ -12,7 +12,7 @@ from thetahat.objective import Objective
 from thetahat.solve.accidents import has_unbounded_wall
 from thetahat.solve.ascent import ascend
 from thetahat.solve.newton import ESCAPE, Curvature, Outcome, restricted
-from thetahat.solve.peak import Peak, settle
+from thetahat.solve.peak import WELL_CONDITIONED, Peak, settle
 
 _UNFINISHED = ("exhausted", "stalled")
 _STRIDES = 25
@@ -46,7 +46,7 @@ def _as_limit(objective: Objective, peak: Peak) -> Peak:
     _, gradient, hessian = objective(peak.point, 2)
     curvature = Curvature(restricted(hessian, peak.free))
     slopes = np.abs(gradient[peak.free]) / np.where(objective.layout.unitless[peak.free], 1, curvature.scale)
-    if curvature.pivot > 1e-7 or not slopes.max(initial=0) < 0.01:
+    if curvature.pivot > WELL_CONDITIONED or not slopes.max(initial=0) < 0.01:
         return peak
     return replace(peak, ascent=replace(peak.ascent, outcome="levelled"))
 

@@ -163,11 +163,18 @@ def _bases(curve: Node) -> list[Node]:
     return [base for base in bases if base.op in ("add", "sub") and not is_positive(base)]
 
 
+def _sign_of(value: Node) -> Node:
+    """What decides the sign. A positive factor that underflows is no wall, and a divisor that nears 0 is one."""
+    if value.op == "reciprocal":
+        return _sign_of(value.args[0])
+    deciding = [factor for factor in value.args if not is_positive(factor)]
+    return _sign_of(deciding[0]) if value.op == "mul" and len(deciding) == 1 else value
+
+
 def _margins(value: Node, bounds: Range) -> list[Node]:
     margins = []
     if math.isfinite(bounds.low) and not (bounds.low <= 0 and is_positive(value)):
-        # A reciprocal leaves its range through infinity, which only its divisor shows as a wall.
-        margins.append(value.args[0] if value.op == "reciprocal" and bounds.low == 0 else value - bounds.low)
+        margins.append(_sign_of(value) if bounds.low == 0 else value - bounds.low)
     if math.isfinite(bounds.high) and not (bounds.high >= 1 and is_probability(value)):
         margins.append(bounds.high - value)
     return margins
