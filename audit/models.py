@@ -32,9 +32,13 @@ class Part:
         found = {}
         for slot, argument in zip(self.family.slots, self.arguments, strict=True):
             value = argument.value(values)
-            # SciPy loses its digits as a family nears the limit of a huge shape.
-            high = 1e7 if slot.name in ("precision", "size", "df", "shape", "kappa", "a") else slot.high
-            found[slot.name] = np.where((value >= slot.low) & (value <= high), value, np.nan)
+            value = np.where((value >= slot.low) & (value <= slot.high), value, np.nan)
+            # SciPy loses its digits at a huge shape. Some families have all but reached a limit by then.
+            if slot.name in ("size", "df") or (slot.name == "precision" and self.family.discrete):
+                value = np.minimum(value, 1e7)
+            elif slot.name in ("precision", "shape", "kappa", "a"):
+                value = np.where(value < 1e7, value, np.nan)
+            found[slot.name] = np.minimum(value, 1 - 1e-15) if slot.name == "mean" and slot.high == 1 else value
         return found
 
 

@@ -240,11 +240,11 @@ def _explain(objective: Objective, peak: Peak, parameter: str, names: list[str],
         label = objective.layout.labels[int(value)] if objective.layout.labels else f"{value:g}"
         cause = f"single out {count}, in which {response} is always {label}"
     else:
-        cause = (
-            f"predict {response} perfectly in {count}"
-            if len(objective.layout.predictors) == 1
-            else f"rule out some outcomes of {response} in {count}"
-        )
+        cause = f"predict {response} perfectly in {count}"
+        if objective.layout.unknowns.probabilities and len(objective.layout.predictors) > 1:
+            cause = f"rule out some outcomes of {response} in {count}"
+        elif len(objective.layout.predictors) > 1 or not model.family.support.discrete:
+            cause = f"single out {count}, which only gain as {parameter} goes to an end of its range"
     firth = "use firth=True (--firth), " if suits_firth(objective) and objective.in_memory else ""
     example = names[0] if model.priors else f"{parameter}[*]"
     # With every row decided, nothing is left to determine the other parameters either.

@@ -6,7 +6,7 @@ from thetahat.certify.solution import Certificate
 from thetahat.language.spelling import listing
 from thetahat.objective import Objective
 from thetahat.solve.peak import Peak
-from thetahat.solve.summits import Search
+from thetahat.solve.summits import Search, agree_in_every_row
 from thetahat.solve.symmetry import canonical
 
 REGULAR = "The score is zero and the curvature negative"
@@ -51,8 +51,9 @@ def _search_record(objective: Objective, peak: Peak, found: Search) -> str:
     elif len(peaks) < len(higher):
         sentences.append("From another start it rose higher without reaching a peak.")
     rivals = [o.peak for o in others if o.is_sound and not o.accident and o.peak.ascent.outcome == "converged"]
-    if rivals and peak.value - rivals[0].value < RIVALRY:
-        sentences.append(_rival(objective, peak, rivals[0], sum(peak.value - r.value < RIVALRY for r in rivals) - 1))
+    rivals = [rival for rival in rivals if peak.value - rival.value < RIVALRY]
+    if rivals := [rival for rival in rivals if not agree_in_every_row(objective, peak.point, rival.point)]:
+        sentences.append(_rival(objective, peak, rivals[0], len(rivals) - 1))
     return " ".join(sentences)
 
 
@@ -63,8 +64,8 @@ def _rival(objective: Objective, peak: Peak, rival: Peak, more: int) -> str:
     values = dict(zip(layout.names, layout.natural(point), strict=True)) | exact
     place = listing((f"{name} = {value:.4g}" for name, value in values.items()), 8)
     height = "just as high" if drop < peak.tolerance + rival.tolerance else f"lower by only {drop:.2g}"
-    others = f", nor {more} more" if more else ""
-    return f"A rival peak at {place} is {height}, so the data do not rule it out{others}."
+    others = f" {more} more {'is' if more == 1 else 'are'} within {RIVALRY:.2f} too." if more else ""
+    return f"A rival peak at {place} is {height}, so the data do not rule it out.{others}"
 
 
 def highest(shape: str, proof: str, remark: str = "") -> Certificate:

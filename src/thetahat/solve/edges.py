@@ -73,7 +73,7 @@ def is_against_wall(objective: Objective, point: Floats, free: Mask, within: flo
 def _touches_wall(objective: Objective, point: Floats, walls: list[int], within: float) -> bool:
     margins = objective.rowwise([objective.likelihood.walls[k] for k in walls], point)
     furthest = (np.max(margin, where=np.isfinite(margin), initial=0) for margin in margins)
-    return any(((m >= 0) & (m < within * size)).any() for m, size in zip(margins, furthest, strict=True))
+    return any((m < within * size).any() for m, size in zip(margins, furthest, strict=True))
 
 
 def rounded_off(objective: Objective, point: Floats, free: Mask, softness: float) -> Objective:

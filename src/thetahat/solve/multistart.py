@@ -24,7 +24,7 @@ from thetahat.solve.rough import climb_together
 from thetahat.solve.scan import rescanned
 from thetahat.solve.staging import carried_over
 from thetahat.solve.starts import from_cloud, starting_points
-from thetahat.solve.summits import Admissible, Search, Summit, Tally
+from thetahat.solve.summits import Admissible, Search, Summit, Tally, agree_in_every_row
 from thetahat.solve.valley import followed
 from thetahat.symbolic.likelihood import Observation, row_likelihood
 from thetahat.symbolic.unknowns import RESPONSE
@@ -188,7 +188,7 @@ class _Multistart:
         if not abs(basin.height - height) < _SAME_HEIGHT:
             return False
         is_best = basin.summit is not None and basin.arrived and basin.summit is self.tally.best
-        return not is_best or self.tally.is_same_fit(basin.point, point)
+        return not is_best or agree_in_every_row(self.objective, basin.point, point)
 
     def _finish_contenders(self) -> None:
         """The highest first. Those that turn out to be left aside do not raise the bar for the others."""
@@ -208,7 +208,9 @@ class _Multistart:
                 continue
             peak = ascend_on_stair(self.objective, basin.point, self.to_walls, 30)
             basin.summit = tally.add(peak, basin.start, basin.hits)
-            self.spent += (self.seconds + _STEP_SECONDS) * (150 if peak.contact and not exact else 10)
+            self.spent += (self.seconds + _STEP_SECONDS) * (
+                10 if peak.ascent.level and (exact or not peak.contact) else 150
+            )
 
     def _is_enough(self, drawn: int) -> bool:
         """With w peaks from n starts, w(w + 1)/(n(n - 1)) of all starts are expected to lead to others.

@@ -70,9 +70,6 @@ class Tally:
                 vars(summit).update(vars(fresh))
         return summit
 
-    def is_same_fit(self, one: Floats, other: Floats) -> bool:
-        return _agree_in_every_row(self.objective, one, other)
-
     def revise(self, summit: Summit, peak: Peak) -> None:
         """Its climb has been taken further."""
         self.summits = [other for other in self.summits if other is not summit]
@@ -97,7 +94,7 @@ class Tally:
             return False
         if not all(at_rest) or one.contact or other.contact:
             return True
-        return self.is_same_fit(one.point, other.point)
+        return agree_in_every_row(self.objective, one.point, other.point)
 
     def standing(self, summit: Summit) -> tuple[int, float]:
         """The higher, the better."""
@@ -128,7 +125,7 @@ def _improves(new: Peak, old: Peak) -> bool:
 
 
 @on_a_sample
-def _agree_in_every_row(objective: Objective, one: Floats, other: Floats) -> bool:
+def agree_in_every_row(objective: Objective, one: Floats, other: Floats) -> bool:
     """Peaks of one height are the same fit if a symmetry joins them, and rivals if the data happen to be symmetric."""
     few = objective.sample(200)
     first, second = (few.rowwise([few.value], point)[0] for point in (one, other))

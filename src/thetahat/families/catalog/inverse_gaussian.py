@@ -1,13 +1,18 @@
 """f(y) = √(shape / (2π y³)) exp(-shape (y - mean)² / (2 mean² y)), for y > 0."""
 
-from sympy import log, oo, pi
+from sympy import log, oo, pi, sqrt
 
-from thetahat.families.family import POSITIVES, Family, Proof, y
+from thetahat.families.family import POSITIVES, Family, Proof, Tails, y
 from thetahat.families.links import INVERSE
 from thetahat.families.ranges import POSITIVE
 from thetahat.families.sample import Sample
+from thetahat.special import log1mexp, log_normcdf, logaddexp
 
 mean, shape = POSITIVE.symbol("mean"), POSITIVE.symbol("shape")
+
+# F(y) = Φ(below) + exp(2 shape/mean) Φ(-above).
+below, above = sqrt(shape / y) * (y / mean - 1), sqrt(shape / y) * (y / mean + 1)
+reflected = 2 * shape / mean + log_normcdf(-above)
 
 
 def guess(sample: Sample) -> list[list[float]]:
@@ -20,6 +25,10 @@ FAMILY = Family(
     parameters={mean: POSITIVE, shape: POSITIVE},
     support=POSITIVES,
     logdensity=(log(shape) - log(2 * pi) - 3 * log(y)) / 2 - shape * (y / mean - 1) ** 2 / (2 * y),
+    tails=Tails(
+        logcdf=logaddexp(log_normcdf(below), reflected),
+        logsf=log_normcdf(-below) + log1mexp(reflected - log_normcdf(-below)),
+    ),
     mean=mean,
     sample=lambda generator, mean, shape: generator.wald(mean, shape),
     guess=guess,
