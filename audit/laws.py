@@ -131,7 +131,7 @@ def _of_a_fit(oracle: Oracle, fit: thetahat.Fit, rng: np.random.Generator) -> It
     for k in vague:
         local = oracle.around(estimates) if abs(point[k]) > 2 else oracle
         top = Summit(local.point_of(estimates), height)
-        if any(local.stays_level(top, k, sign, 3, 1e-8) for sign in (1, -1)):
+        if any(local.stays_level(top, k, sign, 3, 1e-8, 0.01) for sign in (1, -1)):
             yield "false verdict", f"a plateau in {oracle.unknowns[k].name}: {estimates}"
             return
     proved = "is the highest" in reason

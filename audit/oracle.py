@@ -172,7 +172,7 @@ class Oracle:
                     return self.unknowns[k].name
         return None
 
-    def stays_level(self, summit: Summit, k: int, sign: int, distance: float, slack: float) -> bool:
+    def stays_level(self, summit: Summit, k: int, sign: int, distance: float, slack: float, most: float = inf) -> bool:
         here, before = summit, summit
         for length in distance * np.array([0.03, 0.12, 0.35, 0.5] if distance > 0.1 else [0.3, 0.7]):
             move = np.where(np.arange(self.size) == k, sign * length, 0)
@@ -183,7 +183,7 @@ class Oracle:
             before, here = here, self.climb(starts[self(starts).argmax()], k)
             if summit.value - 0.05 < here.value < summit.value - slack or here.value == -inf:
                 here = self.settled(here.point, k)
-            if not here.value >= summit.value - slack:
+            if not summit.value - slack <= here.value <= summit.value + most:
                 return False
         return True
 

@@ -35,6 +35,8 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool, trie
         if (flat & ~smooth).any():  # a ridge among the smooth coordinates alone shows in their curvature
             degenerate = objective.model.family.degenerate
             raise failure(objective, peak, start) if degenerate else not_identified(involved(layout, directions, flat))
+        if not proved and peak.ascent.level:
+            _check_along_edges(objective, peak, start)
     for k in peak.ends if peak.ascent.outcome == "converged" else ():
         if not peak.free[k] and _is_level_inward(objective, peak, k, start):
             others = {j: upper for j, upper in peak.ends.items() if j != k}
@@ -93,6 +95,19 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool, trie
     return peak
 
 
+def _check_along_edges(objective: Objective, peak: Peak, start: Floats) -> None:
+    """On an edge no curvature shows a plateau, but the rows all but cease to answer along it."""
+    directions, weak = flat_directions(sensitivities(objective, peak.point), peak.free & objective.unrestrained, 1e-4)
+    growth = np.where(weak & ~smooth_coordinates(peak), np.abs(peak.point) / (np.abs(start) + 1e-300), 0)
+    if not growth.any():
+        return
+    k = int(growth.argmax())
+    stride = float(np.sign(peak.point[k]) if objective.layout.unitless[k] else peak.point[k])
+    walk = walked(objective, peak, k, stride)
+    if abs(walk.point[k] - peak.point[k]) > 0.9 * abs(stride) and walk.value < peak.value + 1e-3:
+        raise _runaway(objective, replace(peak, contact=""), start, directions, weak)
+
+
 def _valley_is_curved(objective: Objective, peak: Peak, curvature: Curvature) -> bool:
     """An amplitude's profile can be too skew for its curvature to describe, while its rate's is an ordinary peak.
 
@@ -113,9 +128,12 @@ def _is_mixture(objective: Objective) -> bool:
 
 
 def _has_no_effect(objective: Objective, point: Floats, k: int) -> bool:
-    stride = 1 if objective.layout.unitless[k] else abs(point[k]) or 1
-    here, there = (objective(point + move * (np.arange(len(point)) == k), 0).value for move in (0, stride))
-    return abs(here - there) <= 1e-9 * (1 + abs(here))
+    """Whether the likelihood is the same, wherever it has a value, for values of the coordinate of all sizes."""
+    ladder = np.outer([1, -1], [0.1, 1, 3, 6] if objective.layout.unitless[k] else 10.0 ** np.arange(-8, 9, 2)).ravel()
+    here = objective(point, 0).value
+    values = (objective(np.where(np.arange(len(point)) == k, position, point), 0).value for position in ladder)
+    changes = [abs(value - here) for value in values if np.isfinite(value)]
+    return len(changes) > 1 and max(changes) <= 1e-9 * (1 + abs(here))
 
 
 def _is_level_inward(objective: Objective, peak: Peak, k: int, start: Floats) -> bool:

@@ -102,7 +102,9 @@ def certified(
     examine = examined if objective.corners is None else examined_at_corners
     peak = examine(objective, peak, start, proved=found.proof is not None)
     if own:
-        check_normalised(objective, peak.point)
+        # In a limit, such as an infinite scale under truncation, the function itself need not be a density.
+        in_limit = any(end_value(objective, k, upper) in (0, np.inf) for k, upper in peak.ends.items())
+        check_normalised(objective, start if in_limit and not is_normalised(objective, peak.point) else peak.point)
     peak = _in_canonical_form(objective, refreshed(objective, peak), asked)
     certificate = certificate_of(objective, peak, found)
     if collapse is not None:

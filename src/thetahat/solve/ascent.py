@@ -45,11 +45,9 @@ def ascend(
         return peak
     if peak.ascent.outcome == "levelled" and not kinked and _is_curved(peak):
         return peak
-    if (
-        peak.ascent.outcome == "exhausted"
-        and not kinked
-        and not is_against_wall(objective, peak.point, peak.free, 0.01)
-    ):
+    ahead = (peak.point, peak.point + peak.ascent.step)
+    unfinished = peak.ascent.outcome in ("exhausted", "stalled")
+    if unfinished and not kinked and not any(is_against_wall(objective, point, peak.free, 0.01) for point in ahead):
         return peak
     at_edges = climb_to_edges(objective, start, free)
     return at_edges if at_edges.ascent.level or not peak.ascent.level else peak

@@ -48,7 +48,7 @@ def _scales(objective: Objective, point: Floats) -> Floats:
     return scales
 
 
-def within_walls(objective: Objective, point: Floats) -> Floats:
+def within_walls(objective: Objective, point: Floats, free: Mask | None = None) -> Floats:
     """A point where no wall is crossed, if one is near: least squares on how far the rows fall short of a margin."""
     walls = objective.likelihood.walls
     scales = {edge_scale(k): _typical(margins) for k, margins in enumerate(objective.rowwise(walls, point))}
@@ -57,7 +57,7 @@ def within_walls(objective: Objective, point: Floats) -> Floats:
         relaxed = replace(
             objective, value=-shortfall / SOFTNESS**2, settings={**objective.settings, **scales, SOFTNESS: margin}
         )
-        point = maximise(relaxed.without_prior, point, space_of(objective), 50).point
+        point = maximise(relaxed.without_prior, point, space_of(objective, free), 50).point
         if np.isfinite(objective(point, 0).value):
             break
     return point

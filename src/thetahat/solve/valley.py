@@ -11,6 +11,7 @@ from thetahat.arrays import Floats, Mask
 from thetahat.objective import Objective
 from thetahat.solve.accidents import has_unbounded_wall
 from thetahat.solve.ascent import ascend
+from thetahat.solve.edges import within_walls
 from thetahat.solve.newton import ESCAPE, Curvature, Outcome, restricted
 from thetahat.solve.peak import WELL_CONDITIONED, Peak, settle
 
@@ -67,6 +68,8 @@ def walked(objective: Objective, peak: Peak, k: int, stride: float, behind: Floa
         crosses = not layout.unitless[k] and here * (here + stride) < here * here / 4
         starts = _ahead(trail, k, -0.75 * here if crosses else stride, layout.unitless)
         start = max(starts, key=lambda point: np.nan_to_num(objective(point, 0).value, nan=-np.inf))
+        if peak.contact == "wall" and not np.isfinite(objective(start, 0).value):
+            start = within_walls(objective, start, free)
         top = ascend(objective, start, free, peak.contact == "wall", _ITERATIONS)
         gain, tolerance = top.value - best.value, top.tolerance + best.tolerance
         if not gain >= -tolerance:
