@@ -53,11 +53,12 @@ def judge(seed: int, laws: tuple[str, ...] = LAWS) -> Record:
     if "verdict" in laws:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             record.findings += (_of_a_fit if is_fit else _of_an_error)(Oracle(case), result, rng)
-    if "invariance" in laws and (seed % 3 == 0 or "table" not in laws):  # it takes a second fit
+    # These two laws cost as much again as the fit, so a run of all the laws tries each on every fourth model.
+    if "invariance" in laws and (seed % 4 == 0 or laws != LAWS):
         record.findings += _invariance(record, case, result, np.random.default_rng(seed))
     if is_fit and "table" in laws and isinstance(table := _watched(record, "to_frame", result.to_frame), pd.DataFrame):
         record.findings += _of_the_table(table)
-    if is_fit and "methods" in laws:
+    if is_fit and "methods" in laws and (seed % 4 == 1 or laws != LAWS):
         for name, call in _methods(case, result, np.random.default_rng(seed)):
             _watched(record, name, call)
     return record

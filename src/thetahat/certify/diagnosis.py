@@ -29,18 +29,10 @@ def smooth_coordinates(peak: Peak) -> Mask:
 
 def examined(objective: Objective, peak: Peak, start: Floats, proved: bool, tries: int = 2) -> Peak:
     """The peak, perhaps climbed a little further, if it is an isolated maximum."""
-    layout, smooth, alone = objective.layout, smooth_coordinates(peak), objective.unrestrained
+    smooth = smooth_coordinates(peak)
     if peak.contact:
-        directions, flat = flat_directions(sensitivities(objective, peak.point), peak.free & alone)
-        if (flat & ~smooth).any():  # a ridge among the smooth coordinates alone shows in their curvature
-            degenerate = objective.model.family.degenerate
-            raise failure(objective, peak, start) if degenerate else not_identified(involved(layout, directions, flat))
-        if not proved and peak.ascent.level:
-            _check_along_edges(objective, peak, start)
-    for k in peak.ends if peak.ascent.outcome == "converged" else ():
-        if not peak.free[k] and _is_level_inward(objective, peak, k, start):
-            others = {j: upper for j, upper in peak.ends.items() if j != k}
-            raise _undetermined(objective, replace(peak, ends=others), [layout.coordinates[k]])
+        _check_contact(objective, peak, start, proved)
+    _check_ends(objective, peak, start)
     curvature = Curvature(restricted(peak.ascent.hessian, smooth))
     sharp = peak.ascent.outcome == "converged" and curvature.pivot > (WELL_CONDITIONED if proved else _NO_RIDGE)
     if sharp and (proved or not _doubtful(objective, peak).any()):
@@ -55,17 +47,24 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool, trie
             curvature = Curvature(restricted(peak.ascent.hessian, smooth))
     if not peak.ascent.level:
         raise failure(objective, peak, start)
+    higher = _check_level_ground(objective, peak, start, smooth, curvature, may_climb=tries > 0)
+    return peak if higher is None else examined(objective, followed(objective, higher), start, proved, tries - 1)
 
-    doubtful = _doubtful(objective, peak)
+
+def _check_level_ground(
+    objective: Objective, peak: Peak, start: Floats, smooth: Mask, curvature: Curvature, may_climb: bool
+) -> Peak | None:
+    """Raises on a ridge or a plateau. Returns a higher point if a profile leads to one, and None for a true peak."""
+    layout, alone, doubtful = objective.layout, objective.unrestrained, _doubtful(objective, peak)
     scores = sensitivities(objective, peak.point)
     directions, flat = flat_directions(scores, smooth & alone, 1e-9 if curvature.definite else 1e-5)
     flat &= curvature.pivot <= _NO_RIDGE
     moving = _still_moving(objective, peak, smooth, curvature) & curvature.definite
     suspects = np.flatnonzero(doubtful | flat | moving)
     if curvature.definite and all(is_curved(objective, peak, int(k), smooth) for k in suspects[:_MOST_PROBED]):
-        return peak
+        return None
     if curvature.definite and _valley_is_curved(objective, peak, curvature):
-        return peak
+        return None
     # A parameter that cancels has scores that are rounding rather than zero.
     for k in np.flatnonzero(doubtful)[:_MOST_PROBED].tolist() if not _is_mixture(objective) else ():
         if all(_has_no_effect(objective, point, k) for point in (start, peak.point)):
@@ -77,8 +76,8 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool, trie
     for k in np.flatnonzero(doubtful)[:_MOST_PROBED].tolist():
         stride = 0.5 * (1 if layout.unitless[k] else abs(peak.point[k]) + abs(peak.point[k] - start[k]) or 1)
         walks = [walked(objective, peak, k, sign * stride) for sign in (1, -1)]
-        if (top := max(walks, key=lambda walk: walk.value)).value > peak.value + 1e-3 and tries:
-            return examined(objective, followed(objective, top), start, proved, tries - 1)
+        if (top := max(walks, key=lambda walk: walk.value)).value > peak.value + 1e-3 and may_climb:
+            return top
         level = [walk for walk in walks if walk.ascent.level]
         if len(level) == 2 and peak.ends:
             raise _undetermined(objective, peak, [layout.coordinates[k]])
@@ -92,12 +91,27 @@ def examined(objective: Objective, peak: Peak, start: Floats, proved: bool, trie
         directions[smooth, 0] = curvature.weakest()[1]
         flat[smooth] = np.abs(directions[smooth, 0] * curvature.scale) > 1e-3
         raise _flatness(objective, peak, start, directions, flat)
-    return peak
+    return None
 
 
-def _check_along_edges(objective: Objective, peak: Peak, start: Floats) -> None:
-    """On an edge no curvature shows a plateau, but the rows all but cease to answer along it."""
-    directions, weak = flat_directions(sensitivities(objective, peak.point), peak.free & objective.unrestrained, 1e-4)
+def _check_ends(objective: Objective, peak: Peak, start: Floats) -> None:
+    for k in peak.ends if peak.ascent.outcome == "converged" else ():
+        if not peak.free[k] and _is_level_inward(objective, peak, k, start):
+            others = {j: upper for j, upper in peak.ends.items() if j != k}
+            raise _undetermined(objective, replace(peak, ends=others), [objective.layout.coordinates[k]])
+
+
+def _check_contact(objective: Objective, peak: Peak, start: Floats, proved: bool) -> None:
+    """On a kink or a wall no curvature shows a ridge or a plateau, but the rows cease to answer along one."""
+    answers, alone = sensitivities(objective, peak.point), peak.free & objective.unrestrained
+    directions, flat = flat_directions(answers, alone)
+    if (flat & ~smooth_coordinates(peak)).any():  # a ridge among the smooth coordinates alone shows in their curvature
+        if objective.model.family.degenerate:
+            raise failure(objective, peak, start)
+        raise not_identified(involved(objective.layout, directions, flat))
+    if proved or not peak.ascent.level:
+        return
+    directions, weak = flat_directions(answers, alone, 1e-4)
     growth = np.where(weak & ~smooth_coordinates(peak), np.abs(peak.point) / (np.abs(start) + 1e-300), 0)
     if not growth.any():
         return

@@ -9,7 +9,7 @@ from scipy.special import log_ndtr
 
 from thetahat.arrays import Floats
 from thetahat.errors import ModelError
-from thetahat.graph import Node
+from thetahat.graph import Node, in_order
 from thetahat.inference.censoring import Censoring
 from thetahat.inference.distribution import RowDistribution
 from thetahat.kernels.arrays import evaluate
@@ -74,7 +74,9 @@ def outcomes_in_pieces(objective: Objective, point: Floats, rule: Rule) -> Itera
     if not rows.matrices and all(v is RESPONSE or column.strides == (0,) for v, column in rows.columns.items()):
         objective = replace(objective, rows=replace(rows.take(slice(1)), weights=np.array([rows.total_weight])))
     if censored:  # the errors of a few limits for each row average out over many rows
-        rule = rule._replace(limits=int(np.clip(20_000 / rows.total_weight, 4, rule.limits)))
+        by_integrals = any(node.op == "sum" for node in in_order([objective.value]))  # which cost a hundredfold
+        affordable = (1_000 if by_integrals else 20_000) / rows.total_weight
+        rule = rule._replace(limits=int(np.clip(affordable, 4, rule.limits)))
     if objective.likelihood.kinks:  # the score jumps there, and the rule's error falls only with its spacing
         rule = rule._replace(scores=np.linspace(rule.scores[0], rule.scores[-1], 8 * len(rule.scores)))
     step = max(1, 8192 // (rule.limits if censored else 1) // len(objective.layout.predictors))

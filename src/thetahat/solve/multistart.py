@@ -98,17 +98,23 @@ class _Multistart:
         self.starts, self.spent = 1, 0.0
 
     def run(self) -> Search:
-        tally, objective, guesses = self.tally, self.objective, self.guesses
-        first = tally.add(ascend_on_stair(objective, guesses[0], self.to_walls, 100), guesses[0]).peak
-        if not objective.layout.free.any() or (first.value == -np.inf and len(guesses) == 1):
-            return Search(tally.ranked(), guesses[0])
-        self.surface = self._smoothed(first.point if first.ascent.level else guesses[0])
-        self.functions, draws = ManyPoints(self.surface), Draws(objective, guesses[0], self.rng)
-        if first.ascent.outcome == "converged" and self.surface is objective:
-            self.basins.append(_Basin(first.value, first.point, guesses[0], True, tally.summits[0]))
-        size, waiting = int(np.clip(BUDGET / (40 * self.seconds), 3, ROUND)), guesses[1:]
+        tally, objective, guess = self.tally, self.objective, self.guesses[0]
+        first = tally.add(ascend_on_stair(objective, guess, self.to_walls, 100), guess)
+        if objective.layout.free.any() and (first.peak.value != -np.inf or len(self.guesses) > 1):
+            self._draw_rounds(first)
+            self._follow_leaders()
+            self._turn_to_walls()
+        return Search(tally.ranked(), guess, self.starts)
+
+    def _draw_rounds(self, first: Summit) -> None:
+        tally, objective, (guess, *waiting), peak = self.tally, self.objective, self.guesses, first.peak
+        self.surface = self._smoothed(peak.point if peak.ascent.level else guess)
+        self.functions, draws = ManyPoints(self.surface), Draws(objective, guess, self.rng)
+        if peak.ascent.outcome == "converged" and self.surface is objective:
+            self.basins.append(_Basin(peak.value, peak.point, guess, True, first))
+        size = int(np.clip(BUDGET / (40 * self.seconds), 3, ROUND))
         for number in range(1, MOST_ROUNDS + 1):
-            fits = [carried_over(s.peak, guesses[0]) for s in tally.ranked()[:3] if s.is_sound and not s.accident]
+            fits = [carried_over(s.peak, guess) for s in tally.ranked()[:3] if s.is_sound and not s.accident]
             self._round([*waiting[: 2 * size], *self._prepared([draws.next(fits) for _ in range(size)])])
             waiting = waiting[2 * size :]
             if number == 1:
@@ -116,28 +122,25 @@ class _Multistart:
                 scanned_at = tally.best.peak.value
             # To say that there is no peak takes a longer and a wider search than to report one.
             has_peak = tally.best.is_sound and is_sharp(tally.best.peak)
-            budget = BUDGET * (1 if has_peak else 5)
+            unsure = bool(waiting) or tally.best.hits < AGREEING
+            budget = BUDGET * (1 if has_peak else 5) * (2 if unsure else 1)
             if number == 1 and not has_peak and objective.layout.size <= _WIDEST_CLOUD:
-                waiting = [*from_cloud(objective, guesses[0], self.rng), *waiting]
-                continue
-            if self.spent > budget * (1 + (bool(waiting) or tally.best.hits < AGREEING)) or (
-                self._is_enough(number * size) and not waiting
-            ):
+                waiting = [*from_cloud(objective, guess, self.rng), *waiting]
+            elif self.spent > budget or (not unsure and self._has_seen_enough(number * size)):
                 break
         if tally.best.peak.value > scanned_at + 1e-3:
             self.starts += rescanned(tally)
-        self._follow_leaders()
-        if not self.to_walls and not any(
-            s.peak.ascent.outcome == "converged" and not s.peak.ends for s in tally.summits
-        ):
-            for guess in guesses[:3]:
-                self.starts += 1
-                if (
-                    tally.add(ascend(objective, guess, iterations=60), guess).peak.ascent.level
-                    and self.spent > 2 * BUDGET
-                ):
-                    break
-        return Search(tally.ranked(), guesses[0], self.starts)
+
+    def _turn_to_walls(self) -> None:
+        """With no peak away from a wall at which the likelihood is unbounded, the best that lies on it will do."""
+        peaks = (summit.peak for summit in self.tally.summits)
+        if self.to_walls or any(peak.ascent.outcome == "converged" and not peak.ends for peak in peaks):
+            return
+        for guess in self.guesses[:3]:
+            self.starts += 1
+            summit = self.tally.add(ascend(self.objective, guess, iterations=60), guess)
+            if summit.peak.ascent.level and self.spent > 2 * BUDGET:
+                break
 
     def _smoothed(self, point: Floats) -> Objective:
         objective = self.objective
@@ -160,9 +163,8 @@ class _Multistart:
             free = np.array([self.free if (held := draws[k].held) is None else self.free & ~held for k in chosen])
             climbs = climb_together(self.functions, points[chosen], free, layout.unitless, 8, 0.1, weights)
             # A parameter that has run toward an end would find no slope to bring it back.
-            points[chosen] += np.clip(
-                climbs.points - points[chosen], *np.outer([-1, 1], np.where(layout.unitless, 4, np.inf))
-            )
+            furthest = np.where(layout.unitless, 4, np.inf)
+            points[chosen] += np.clip(climbs.points - points[chosen], -furthest, furthest)
             self.spent += self.seconds * climbs.evaluations
         return list(points)
 
@@ -208,19 +210,17 @@ class _Multistart:
                 continue
             peak = ascend_on_stair(self.objective, basin.point, self.to_walls, 30)
             basin.summit = tally.add(peak, basin.start, basin.hits)
-            self.spent += (self.seconds + _STEP_SECONDS) * (
-                10 if peak.ascent.level and (exact or not peak.contact) else 150
-            )
+            direct = peak.ascent.level and (exact or not peak.contact)
+            self.spent += (self.seconds + _STEP_SECONDS) * (10 if direct else 150)
 
-    def _is_enough(self, drawn: int) -> bool:
+    def _has_seen_enough(self, drawn: int) -> bool:
         """With w peaks from n starts, w(w + 1)/(n(n - 1)) of all starts are expected to lead to others.
 
         This is Boender and Rinnooy Kan's rule. The guesses do not count as starts, because they may all be alike.
         """
         found = max(1, sum(basin.arrived for basin in self.basins))
         # A round is small where the rows are many or costly, and then one that finds a single peak has to do.
-        unlikely = found * (found + 1) <= UNSEEN * drawn * (drawn - 1) or found == len(self.basins) == 1
-        return unlikely and self.tally.best.hits >= AGREEING
+        return found * (found + 1) <= UNSEEN * drawn * (drawn - 1) or found == len(self.basins) == 1
 
     def _follow_leaders(self) -> None:
         """A climb that was still under way, and is near the best or above it, is taken on to its end."""
