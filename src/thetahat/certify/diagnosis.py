@@ -184,9 +184,9 @@ def _doubts(objective: Objective, peak: Peak) -> Floats:
     errors[smooth] = np.linalg.norm(curvature.root_of_inverse(), axis=1) if curvature.definite else 1 / curvature.scale
     errors[smooth] = np.where(restricted(peak.ascent.hessian, smooth).diagonal() == 0, np.inf, errors[smooth])
     # A coefficient may well be near 0, so it is the formula's largest that counts.
-    sizes = np.concatenate(
-        [np.full(len(part := peak.point[block]), np.abs(part).max(initial=0)) for block in layout.blocks]
-    )
+    sizes = np.abs(peak.point)
+    for block, _ in layout.linear:
+        sizes[block] = sizes[block].max(initial=0)
     return np.where(smooth, np.nan_to_num(errors / np.where(layout.unitless, 1, sizes), nan=np.inf), 0)
 
 

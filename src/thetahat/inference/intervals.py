@@ -25,6 +25,7 @@ from thetahat.inference.wald import Quadratic
 from thetahat.objective import Objective, Rows
 from thetahat.objective.prepare import objective_over
 from thetahat.objective.summing import WIDE, has_many_levels
+from thetahat.solve.accidents import has_unbounded_wall
 from thetahat.solve.newton import Curvature, Function, maximise, restricted
 from thetahat.solve.peak import space_of
 from thetahat.symbolic.unknowns import RESPONSE, unknowns_of
@@ -213,7 +214,9 @@ class Intervals:
             nanoseconds += (3e7 + 10 * objective.whole_size * stored) * (10 if layout.unknowns.edges else 1)
         nanoseconds += 5 * self._cells if self._cells <= _MOST_CELLS else 0
         nanoseconds += self.firth * objective.whole_size * layout.size**3 / 10
-        return 40e-9 * nanoseconds * (10 if objective.likelihood.kinks else 1)
+        # A climb along a wall at which the likelihood can be unbounded crawls.
+        crawls = has_unbounded_wall(objective) and bool(objective.model.covariates) and on_support(self.solution).any()
+        return 40e-9 * nanoseconds * (100 if crawls else 10 if objective.likelihood.kinks else 1)
 
     @cached_property
     def _agreement(self) -> float:

@@ -63,8 +63,13 @@ class Curve:
             left, parts = left[:, kept], left[:, kept].T @ residuals
             point[self.solved] = -right[kept].T @ (parts / singular[kept]) / sizes
             residuals = residuals - left @ parts
-            jacobian = self.objective.jacobian(self.objective.rowwise(self.slopes, point)) * weights[:, None]
+            values, *slopes = self.objective.rowwise([self.curve, *self.slopes], point)
+            jacobian = self.objective.jacobian(slopes) * weights[:, None]
             jacobian -= left @ (left.T @ jacobian)
+            # Far along a valley huge terms cancel, and a fit could gain from their rounding.
+            rounding = np.linalg.norm((values - self.target) * weights - residuals)
+            if not rounding <= 1e-8 * np.linalg.norm(np.r_[self.target * weights, 1]):
+                residuals = residuals * np.nan
         jacobian = jacobian[:, self.searched]
         if not np.isfinite((residuals**2).sum() + (basis**2).sum() + (jacobian**2).sum()):
             return point, np.full(len(residuals), _HOPELESS), np.zeros(jacobian.shape)
