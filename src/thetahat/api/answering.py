@@ -18,6 +18,7 @@ from thetahat.inference.estimands import Form, Target, log_odds_up_to, parameter
 from thetahat.inference.exact import Pivots
 from thetahat.inference.intervals import NO_INTERVAL, Interval, Intervals
 from thetahat.inference.irregular import on_support
+from thetahat.inference.surface import TooSlowError
 from thetahat.kernels.arrays import evaluate
 from thetahat.objective.response import has_levels
 from thetahat.progress import task
@@ -123,7 +124,10 @@ class Answers:
             for name in self.layout.names:
                 try:
                     target = parameter(self.layout, name)
-                    found.append(DEFERRED if name in deferred else self.interval(target, asked, self._tested(name)))
+                    with self.intervals.within_patience():
+                        found.append(DEFERRED if name in deferred else self.interval(target, asked, self._tested(name)))
+                except TooSlowError:
+                    found.append(DEFERRED)
                 except ConvergenceError:
                     found.append(FAILED)
                 advance(1)

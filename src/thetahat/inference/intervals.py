@@ -20,7 +20,7 @@ from thetahat.inference.jeffreys import Penalised
 from thetahat.inference.profile import Profile
 from thetahat.inference.rstar import InapplicableError, ModifiedRoot, Tangent, cells_needed
 from thetahat.inference.steps import Stairs
-from thetahat.inference.surface import Spot, Surface
+from thetahat.inference.surface import Allowance, Spot, Surface
 from thetahat.inference.wald import Quadratic
 from thetahat.objective import Objective, Rows
 from thetahat.objective.prepare import objective_over
@@ -32,6 +32,7 @@ from thetahat.symbolic.unknowns import RESPONSE, unknowns_of
 
 LARGE = 5000  # observations, below which Wald's interval is never the default
 PATIENCE = 10.0  # nominal seconds that a summary may spend on profiles
+_PASSES = 40  # over the rows, for a typical profile
 _MOST_CELLS = 2_500_000  # of the arrays that r* keeps, unless it is asked for by name
 
 
@@ -158,6 +159,21 @@ class Intervals:
         """Whether the default intervals of all the estimates take seconds at most."""
         return self.objective is None or self.affords(len(self.costly()))
 
+    def within_patience(self) -> contextlib.AbstractContextManager[None]:
+        """For one of a summary's intervals, which raises TooSlowError if it takes far more passes than was reckoned."""
+        if self.objective is None or not self._costly_count:
+            return contextlib.nullcontext()
+        share = 2 * PATIENCE / self._costly_count / self._profile_seconds
+        return self._allowance.of(_PASSES * max(share, 10) * (10 if self.objective.likelihood.kinks else 1))
+
+    @cached_property
+    def _costly_count(self) -> int:
+        return len(self.costly())
+
+    @cached_property
+    def _allowance(self) -> Allowance:
+        return Allowance()
+
     def affords(self, profiles: int) -> bool:
         return self._profile_seconds * profiles <= PATIENCE
 
@@ -216,7 +232,7 @@ class Intervals:
         nanoseconds += self.firth * objective.whole_size * layout.size**3 / 10
         # A climb along a wall at which the likelihood can be unbounded crawls.
         crawls = has_unbounded_wall(objective) and bool(objective.model.covariates) and on_support(self.solution).any()
-        return 40e-9 * nanoseconds * (100 if crawls else 10 if objective.likelihood.kinks else 1)
+        return _PASSES * 1e-9 * nanoseconds * (100 if crawls else 10 if objective.likelihood.kinks else 1)
 
     @cached_property
     def _agreement(self) -> float:
@@ -266,7 +282,16 @@ class Intervals:
         smooth = bool((solution.regular | self.at_end | ~solution.layout.free).all())
         with np.errstate(all="ignore"):
             peak = Spot(solution.point, objective(solution.point, 2), smooth)
-        return Surface(objective, objective, peak, space_of(objective), solution.regular, self.at_end, solution.root)
+        return Surface(
+            objective,
+            objective,
+            peak,
+            space_of(objective),
+            solution.regular,
+            self.at_end,
+            solution.root,
+            self._allowance,
+        )
 
     def _climbed(self, objective: Objective, function: Function, free: Mask) -> Surface:
         """For a function whose peak is near the fit's, and regular in the `free` coordinates."""
@@ -278,7 +303,7 @@ class Intervals:
         root = np.zeros((len(free), int(free.sum())))
         root[free] = curvature.root_of_inverse()
         peak = Spot(ascent.point, function(ascent.point, 2))
-        return Surface(objective, function, peak, space, free, np.zeros_like(free), root)
+        return Surface(objective, function, peak, space, free, np.zeros_like(free), root, self._allowance)
 
     @cached_property
     def _cells(self) -> float:

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -83,6 +84,30 @@ class Spot(NamedTuple):
     eased: Sequence[Floats] = ()  # where it lies at each stage of softening the kinks and walls
 
 
+class TooSlowError(Exception):
+    """The passes that were allowed for an interval are spent."""
+
+
+class Allowance:
+    """How many more passes over the rows the climbs may make. A count, unlike a clock, is the same on any machine."""
+
+    def __init__(self) -> None:
+        self._left = math.inf
+
+    @contextmanager
+    def of(self, passes: float) -> Iterator[None]:
+        self._left = passes
+        try:
+            yield
+        finally:
+            self._left = math.inf
+
+    def spend(self) -> None:
+        self._left -= 1
+        if self._left < 0:
+            raise TooSlowError
+
+
 @dataclass(frozen=True, eq=False)
 class Surface:
     objective: Objective
@@ -92,6 +117,7 @@ class Surface:
     regular: Mask  # the coordinates in which the peak is smooth and inside
     at_end: Mask
     root: Floats  # of the regular coordinates' covariance
+    allowance: Allowance = field(default_factory=Allowance)
 
     @cached_property
     def _is_kinked(self) -> bool:
@@ -253,6 +279,7 @@ class Surface:
         def total(point: Floats, order: int) -> Sums:
             nonlocal passes
             passes -= 1
+            self.allowance.spend()
             sums = known.sums if known is not None and point is start and order == 2 else function(point, order)
             sums = sums.plus(pull(point, order))
             return sums.plus(tether(point, order)) if tether.is_taut(point) else sums
