@@ -28,7 +28,11 @@ class ManyPoints:
         if not self._together:
             variants = [objective] * len(points)
             if weights is not None:
-                variants = [replace(objective, rows=replace(rows, weights=each), whole_size=0) for each in weights]
+                own = 1 if rows.weights is None else rows.weights
+                variants = [
+                    objective if (each == own).all() else replace(objective, rows=replace(rows, weights=each))
+                    for each in weights
+                ]
             sums = zip(*(variant(point, 2) for variant, point in zip(variants, points, strict=True)), strict=True)
             values, gradients, hessians = map(np.array, sums)
             return values, gradients, hessians
